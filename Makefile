@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+.PHONY: demo test lint types soak bench interop
+
+$(READY): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	touch $@
+
+demo: $(READY)
+	$(BIN)/python -m corpora.demo
+
+test: lint types
+	$(BIN)/pytest -q -n auto
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+
+# mypy needs to see the checkout under the name that it installs as.
+types: $(READY)
+	cache=$$PWD/.mypy_cache config=$$PWD/pyproject.toml links=$$(mktemp -d) \
+	&& trap 'rm -r "$$links"' EXIT && ln -s "$$PWD" "$$links/storemend" \
+	&& MYPYPATH=$$links $(BIN)/mypy --config-file "$$config" --cache-dir "$$cache" \
+	$(foreach package,store sessionsqlite recovery cli,-p storemend.$(package))
+
+soak: $(READY)
+	$(BIN)/pytest -q -n auto -m soak
+
+bench: $(READY)
+	$(BIN)/python -m corpora.bench_salvage $(if $(SQLITE3),--sqlite3 '$(SQLITE3)')
+	$(BIN)/python -m corpora.bench_import
+	$(BIN)/python -m corpora.bench_recovery
+
+interop: $(READY)
+	$(BIN)/python -m corpora.interop

@@ -1,0 +1,51 @@
+"""The entry point: finds the command, and turns errors into a cause and a next action."""
+
+from __future__ import annotations
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ..store.errors import StoremendError, explained
+from .output import say
+
+# Each is `command` in the module of its name, imported on use so that start-up stays quick.
+COMMANDS = ("recovery", "session-sqlite")
+INTERRUPTED = 130
+
+
+def report(error: StoremendError) -> None:
+    say(f"storemend: {error}", err=True)
+    say(f"  → {error.next_action}", err=True)
+
+
+class _Storemend(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        found: click.Command = import_module(f".{cmd_name.replace('-', '_')}", __package__).command
+        return found
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with explained():
+                return super().invoke(ctx)
+        except StoremendError as error:
+            if isinstance(error.__cause__, BrokenPipeError):
+                raise error.__cause__ from None  # click ends quietly on a closed pipe.
+            report(error)
+            sys.exit(1)
+        except KeyboardInterrupt:
+            say("storemend: interrupted; run the same command again to finish", err=True)
+            sys.exit(INTERRUPTED)
+
+
+@click.group(cls=_Storemend, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="storemend")
+def main() -> None:
+    """Give the history back when an agent's SQLite store breaks."""

@@ -1,0 +1,1 @@
+"""Seeded generators of stores, damage and transcripts; the benchmarks; the demo."""

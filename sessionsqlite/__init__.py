@@ -1,0 +1,1 @@
+"""OpenClaw's legacy JSON and JSONL sessions, to SQLite and back."""

@@ -1,0 +1,22 @@
+"""One line of the doctor's report."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Check:
+    """A verdict. A failure carries a next action; advice that is no fault is a note."""
+
+    id: str
+    title: str
+    ok: bool
+    summary: str
+    next_action: str | None = None
+    notes: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+    problem_count: int = 0
+    details: Mapping[str, object] = field(default_factory=dict)
+    """Further facts for `--json`. Never row content or credentials."""

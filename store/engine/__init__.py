@@ -1,0 +1,1 @@
+"""Page-level salvage, in stages that each hand on a plain value."""

@@ -1,0 +1,77 @@
+"""Kill or fail a command at each of the steps that `store.files` announces."""
+
+import errno
+import json
+import os
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+from tests.support import storemend
+
+FAULTS = ("kill", "ENOSPC", "EIO", "EACCES")
+
+
+def _on_step(act):
+    def hook(event, arguments):
+        if event == "storemend.step":
+            act(arguments)
+
+    return lambda: sys.addaudithook(hook)
+
+
+def steps_of(*words, **options):
+    """Run a command undisturbed. Returns its steps, each `[action, *paths]`."""
+    with tempfile.NamedTemporaryFile("r") as log:
+
+        def note(step):
+            with open(log.name, "a") as file:
+                print(json.dumps(step), file=file)
+
+        result = storemend(*words, before=_on_step(note), **options)
+        assert result.code == 0, result.out + result.err
+        return [json.loads(line) for line in log]
+
+
+def at_step(number, act):
+    """A `before` for `storemend()` that calls `act(step)` just ahead of one step."""
+    seen = []
+
+    def count(step):
+        seen.append(step)
+        if len(seen) == number + 1:
+            act(step)
+
+    return _on_step(count)
+
+
+def with_fault(number, fault, *words, **options):
+    """Run a command with one fault at one step, and check that it says what happened."""
+
+    def strike(step):
+        if fault == "kill":
+            os.kill(os.getpid(), signal.SIGKILL)
+        code = getattr(errno, fault)
+        raise OSError(code, os.strerror(code), step[-1])
+
+    result = storemend(*words, before=at_step(number, strike), **options)
+    if fault == "kill":
+        assert result.code == -signal.SIGKILL, result.out + result.err
+    elif result.code != 0:
+        said = result.out + result.err
+        assert os.strerror(getattr(errno, fault)) in said, said
+        assert "→" in said or "next_action" in said, said
+    return result
+
+
+def assert_durable_order(steps):
+    """What we wrote is synced before the rename that publishes it, and its folder after."""
+    assert steps
+    for n, (action, *paths) in enumerate(steps):
+        if action in ("rename", "replace"):
+            source, target = paths
+            if ["create", source] in steps[:n]:
+                last = [s[0] for s in steps[:n] if s[-1] == source and s[0] != "chmod"][-1]
+                assert last == "sync", f"{target} was published before its data was synced"
+            assert ["sync-folder", str(Path(target).parent)] in steps[n:], f"{target} may vanish"

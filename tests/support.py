@@ -1,0 +1,86 @@
+"""Run the real command in a process of its own, and compare folders."""
+
+import json
+import os
+import signal
+import sys
+import tempfile
+import traceback
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from storemend.cli.main import COMMANDS, main
+
+STOREMEND = str(Path(sys.executable).with_name("storemend"))
+NOBODY = 65534
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+def storemend(*words, before=None, cwd=None):
+    """Fork and run the command: a real process, without the cost of starting Python.
+
+    `before` runs first in the child. A traceback fails the test.
+    """
+    for name in COMMANDS:
+        import_module(f"storemend.cli.{name.replace('-', '_')}")
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
+        child = os.fork()
+        if child == 0:
+            _run_in_child([str(word) for word in words], out, err, before, cwd)
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        out.seek(0), err.seek(0)
+        result = Result(code, *(file.read().decode(errors="replace") for file in (out, err)))
+    assert "Traceback" not in result.err, result.err
+    return result
+
+
+def _run_in_child(words, out, err, before, cwd):
+    code = 70
+    try:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(out.fileno(), 1)
+        os.dup2(err.fileno(), 2)
+        os.closerange(3, 4096)  # A new process would not have the test's files open.
+        sys.stdin = os.fdopen(0, encoding="utf-8")
+        sys.stdout, sys.stderr = (os.fdopen(n, "w", encoding="utf-8") for n in (1, 2))
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if cwd:
+            os.chdir(cwd)
+        if before:
+            before()
+        main(words, prog_name="storemend")
+    except SystemExit as done:
+        code = done.code or 0
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+
+
+def snapshot(folder):
+    """Names, bytes and modification times of all below a folder."""
+    return {
+        str(path.relative_to(folder)): (
+            path.read_bytes() if path.is_file() else None,
+            path.lstat().st_mtime_ns,
+        )
+        for path in (folder, *folder.rglob("*"))
+    }
+
+
+def contents(folder):
+    """The bytes of every file below a folder, whatever its name."""
+    return {path.read_bytes() for path in folder.rglob("*") if path.is_file()}
