@@ -1,0 +1,76 @@
+"""A database and its `-wal`, `-shm` and `-journal` are one thing."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+SIDECARS = ("-wal", "-shm", "-journal")
+MAGIC = b"SQLite format 3\0"
+# Ours is `.corrupt-<seconds>`; apps and people use the others.
+_MOVED_ASIDE = re.compile(r"(.+?)([.-](?:corrupt|malformed|broken|quarantine|bak|backup).*)", re.S)
+
+
+class FileSet(NamedTuple):
+    """The set of `store`, or with a suffix the same set after it was moved aside."""
+
+    store: Path
+    suffix: str = ""
+
+    @classmethod
+    def of(cls, path: Path) -> FileSet:
+        """The set that holds this file, where it really lives."""
+        real = Path(os.path.realpath(path))
+        plain = cls(real)
+        if (match := _MOVED_ASIDE.fullmatch(real.name)) and not plain.sidecars():
+            moved = cls(real.with_name(match[1]), match[2])
+            if moved.sidecars():
+                return moved
+        return plain
+
+    def member(self, ending: str) -> Path:
+        return Path(f"{self.store}{ending}{self.suffix}")
+
+    @property
+    def main(self) -> Path:
+        return self.member("")
+
+    @property
+    def wal(self) -> Path:
+        return self.member("-wal")
+
+    @property
+    def journal(self) -> Path:
+        return self.member("-journal")
+
+    def names(self) -> list[Path]:
+        return [self.member(ending) for ending in ("", *SIDECARS)]
+
+    def present(self) -> list[Path]:
+        return [path for path in self.names() if os.path.lexists(path)]
+
+    def sidecars(self) -> list[Path]:
+        return [path for path in self.present() if path != self.main]
+
+    def size(self) -> int:
+        return sum(map(size_of, self.names()))
+
+    def fingerprint(self) -> list[object]:
+        """Differs after any write that could change what a reader sees."""
+        marks: list[object] = []
+        for path in (self.main, self.wal, self.journal):
+            try:
+                status = path.stat()
+                marks.append((status.st_ino, status.st_size, status.st_mtime_ns))
+            except FileNotFoundError:
+                marks.append(None)
+        return marks
+
+
+def size_of(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except FileNotFoundError:
+        return 0
