@@ -1,0 +1,137 @@
+"""`storemend recovery`: the commands. Their reports are drawn in `recovery_reports`."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from .. import recovery
+from ..store.errors import StoremendError
+from ..store.text import command as spelled
+from ..store.text import counted
+from . import recovery_reports as show
+from .output import JSON_SCHEMA_VERSION, emit_json, json_option, jsonable, say, size
+
+id_argument = click.argument("run_id", metavar="ID")
+all_option = click.option("--all", "everywhere", is_flag=True, help="Look in every repository.")
+HERE = Path()
+
+
+def _emit(report: object, **changed: object) -> None:
+    values = jsonable(report)
+    assert isinstance(values, dict)
+    emit_json({"schema_version": JSON_SCHEMA_VERSION, **values, **changed})
+
+
+@click.group("recovery")
+def command() -> None:
+    """Find an agent run's changes in git worktrees, and merge or keep them safely.
+
+    An ID may be shortened to any unique prefix.
+    """
+
+
+@command.command(context_settings={"allow_interspersed_args": False})
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
+def run(words: tuple[str, ...]) -> None:
+    """Run a command in a worktree of its own, and capture what it changes.
+
+    The worktree starts with your staged, unstaged and untracked state, and your own working
+    tree is not changed. Exits with the command's status.
+    """
+    from ..recovery.child import CannotStartError
+    from .main import report
+
+    try:
+        ended = recovery.run_isolated(HERE, words, on_start=show.started)
+    except CannotStartError as error:
+        report(error)
+        sys.exit(error.exit_code)
+    show.ended(ended)
+    sys.exit(ended.exit_code)
+
+
+@command.command("list")
+@all_option
+@json_option
+def list_runs(everywhere: bool, as_json: bool) -> None:
+    """Show our runs, Bonsai's, and any other worktree with unmerged work. Changes nothing."""
+    listing = recovery.list_recoveries(HERE, everywhere=everywhere)
+    if as_json:
+        _emit(listing)
+    else:
+        show.listing(listing, everywhere)
+
+
+@command.command()
+@id_argument
+@click.option("--patch", "-p", is_flag=True, help="Print the change itself too.")
+@json_option
+def inspect(run_id: str, patch: bool, as_json: bool) -> None:
+    """Show what a run changed, and whether a merge would succeed now. Changes nothing."""
+    found = recovery.inspect_recovery(HERE, run_id, patch=patch)
+    if as_json:
+        _emit(found, patch=None if found.patch is None else os.fsdecode(found.patch))
+    else:
+        show.inspection(found)
+
+
+@command.command()
+@id_argument
+@click.option("--three-way", is_flag=True, help="Merge into a changed source, if that is clean.")
+@json_option
+def merge(run_id: str, three_way: bool, as_json: bool) -> None:
+    """Apply a run's result to the source's working tree, leaving its index alone."""
+    outcome = recovery.merge_recovery(HERE, run_id, three_way=three_way)
+    (_emit if as_json else show.merged)(outcome)
+
+
+@command.command()
+@id_argument
+@click.argument("branch", required=False)
+@json_option
+def keep(run_id: str, branch: str | None, as_json: bool) -> None:
+    """Save a run's result as a new branch, by default storemend/ID."""
+    (_emit if as_json else show.kept)(recovery.keep_recovery(HERE, run_id, branch))
+
+
+@command.command()
+@id_argument
+@json_option
+def discard(run_id: str, as_json: bool) -> None:
+    """Close a run without using its result. Nothing is deleted."""
+    (_emit if as_json else show.discarded)(recovery.discard_recovery(HERE, run_id))
+
+
+@command.command()
+@click.argument("run_ids", metavar="[ID]...", nargs=-1)
+@all_option
+@click.option("--yes", is_flag=True, help="Do not ask. Needed without a terminal.")
+@click.option("--dry-run", is_flag=True, help="Only list what would be removed.")
+@json_option
+def prune(
+    run_ids: tuple[str, ...], everywhere: bool, yes: bool, dry_run: bool, as_json: bool
+) -> None:
+    """Delete what closed runs have kept. This cannot be undone."""
+    doomed = recovery.find_prunable(HERE, run_ids, everywhere=everywhere)
+    ids = [run.id for run in doomed]
+    if not as_json:
+        show.prunable(doomed)
+    if doomed and not dry_run and not yes:
+        if as_json or not sys.stdin.isatty():
+            scope = ["--all"] * everywhere + ["--", *run_ids] * bool(run_ids)
+            again = spelled("storemend", "recovery", "prune", "--yes", *scope)
+            raise StoremendError("nothing was removed", f"To remove it for good, run `{again}`.")
+        if not click.confirm("Remove all this for good?"):
+            say("Nothing was removed.")
+            sys.exit(1)
+    if not dry_run:
+        recovery.prune_recoveries(HERE, ids)
+    if as_json:
+        emit_json({"schema_version": JSON_SCHEMA_VERSION, "removed": not dry_run, "runs": doomed})
+    elif doomed and not dry_run:
+        freed = size(sum(run.size_bytes for run in doomed))
+        say(("✓ ", "green"), f"Pruned {counted(len(doomed), 'run')}, freeing {freed}.")

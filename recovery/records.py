@@ -1,0 +1,122 @@
+"""Read, write and lock the records of runs."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ..store import files, system
+from ..store.errors import StoreBusyError, StoremendError
+from .reports import Size
+from .runs import OURS, VALID_ID, Merge, Result, Run, Start, runs_folder, worktree_of
+
+FORMAT_VERSION = 1
+RECORD, ALIVE = "record.json", "alive"
+_PATHS = ("repository", "source", "worktree", "git_dir")
+
+
+class DamagedRecordError(StoremendError):
+    """The record cannot be parsed. The run's refs and worktree still tell most of it."""
+
+
+def save(run: Run) -> Run:
+    document = {"format_version": FORMAT_VERSION, **asdict(run)}
+    del document["notes"]
+    if run.is_ours:
+        document["worktree"] = None  # Implied, so that the data folder can be moved.
+    files.write_record(run.folder / RECORD, json.dumps(document, indent=1, default=str).encode())
+    return run
+
+
+def load(run_id: str) -> Run | None:
+    path = runs_folder() / run_id / RECORD
+    try:
+        document = json.loads(path.read_bytes())
+        if document.pop("format_version") > FORMAT_VERSION:
+            raise StoremendError(f"{path} was written by a later storemend", "Upgrade storemend.")
+        run = _parsed(document | {"id": run_id})
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise DamagedRecordError(
+            f"{path} is damaged", "Run `storemend recovery list` in the run's repository."
+        ) from None
+    if run.state == "running" and not is_alive(run.folder):
+        return replace(run, state="interrupted")
+    return run
+
+
+def _parsed(document: dict[str, Any]) -> Run:
+    def built(kind: Any, values: dict[str, Any] | None) -> Any:
+        if values is None:
+            return None
+        return kind(**{k: tuple(v) if isinstance(v, list) else v for k, v in values.items()})
+
+    if document["result"]:
+        document["result"]["size"] = built(Size, document["result"]["size"])
+    for name, kind in (("start", Start), ("result", Result), ("merge", Merge)):
+        document[name] = built(kind, document[name])
+    for name in _PATHS:
+        document[name] = document[name] and Path(document[name])
+    if document["tool"] == OURS and not document["worktree"]:
+        document["worktree"] = worktree_of(document["id"])
+    run: Run = built(Run, document | {"created": float(document["created"])})
+    return run
+
+
+def folders() -> list[Path]:
+    root = runs_folder()
+    return sorted(p for p in root.iterdir() if VALID_ID.fullmatch(p.name)) if root.is_dir() else []
+
+
+def load_all(warnings: list[str]) -> dict[str, Run]:
+    found = {}
+    for folder in folders():
+        try:
+            if run := load(folder.name):
+                found[run.id] = run
+        except (StoremendError, OSError) as error:
+            warnings.append(str(error))
+    return found
+
+
+def is_alive(folder: Path) -> bool:
+    try:
+        with system.held(folder / ALIVE, shared=True):
+            return False
+    except FileNotFoundError:
+        return False
+    except BlockingIOError:
+        return True
+
+
+@contextmanager
+def exclusively(folder: Path, what: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(system.held(folder))
+        except BlockingIOError:
+            raise StoreBusyError(
+                f"another storemend command is working on {what}",
+                "Let it finish, then run the same command again.",
+            ) from None
+        yield
+
+
+@contextmanager
+def locked(run: Run) -> Iterator[Run | None]:
+    """Keep other commands off a run, and yield its record as it is now."""
+    files.make_folder(run.folder)
+    with exclusively(run.folder, run.id):
+        files.sweep(run.folder)
+        try:
+            recorded = load(run.id)
+        except DamagedRecordError:
+            recorded = None
+            files.move(run.folder / RECORD, run.folder / f"record.damaged-{time.time_ns()}")
+        yield recorded
