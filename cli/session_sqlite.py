@@ -1,0 +1,102 @@
+"""`storemend session-sqlite MODE`, which `doctor --session-sqlite MODE` runs too."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ..store.errors import StoremendError
+from ..store.progress import Progress
+from .main import report as report_error
+from .output import emit_json, json_option, progress
+
+if TYPE_CHECKING:
+    from ..sessionsqlite import Report, Selection
+
+MODES = ("inspect", "dry-run", "validate", "import", "compact", "recover", "restore", "export")
+CLEAN, BLOCKED, COULD_NOT_RUN = 0, 1, 2
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+def run_mode(
+    mode: str,
+    *,
+    state_dir: Path | None,
+    agent: str | None,
+    all_agents: bool,
+    store: Path | None,
+    output: Path | None,
+    as_json: bool,
+) -> int:
+    """Prints the report, and returns the exit code."""
+    from ..sessionsqlite import Selection
+    from .session_report import show
+
+    selection = Selection(state_dir=state_dir, agent=agent, all_agents=all_agents, store=store)
+    try:
+        with progress() as shown:
+            report = _carry_out(mode, selection, output, shown)
+    except StoremendError as error:
+        if as_json:
+            failure = {"message": error.message, "nextAction": error.next_action}
+            emit_json({"mode": mode, "ok": False, "error": failure})
+        report_error(error)
+        return COULD_NOT_RUN
+    if as_json:
+        emit_json(report.to_json())
+    else:
+        show(report)
+    return CLEAN if report.ok else BLOCKED
+
+
+def _carry_out(mode: str, selection: Selection, output: Path | None, shown: Progress) -> Report:
+    from .. import sessionsqlite
+
+    if mode == "export":
+        if output is None:
+            raise StoremendError("export needs a folder to write to", "Name one with -o STATE.")
+        return sessionsqlite.export_sessions(output, selection, progress=shown)
+    if output is not None:
+        raise StoremendError(f"{mode} writes to no other folder", "Leave out -o: it is for export.")
+    functions = {
+        "inspect": sessionsqlite.inspect_sessions,
+        "dry-run": sessionsqlite.plan_import,
+        "validate": sessionsqlite.validate_sessions,
+        "import": sessionsqlite.import_sessions,
+        "compact": sessionsqlite.compact_sessions,
+        "recover": sessionsqlite.recover_sessions,
+        "restore": sessionsqlite.restore_sessions,
+    }
+    return functions[mode](selection, progress=shown)
+
+
+@click.command("session-sqlite")
+@click.argument("mode", type=click.Choice(MODES), metavar="MODE")
+@click.option(
+    "--state-dir", type=_PATH, help="OpenClaw's state folder [$OPENCLAW_STATE_DIR, ~/.openclaw]."
+)
+@click.option("--agent", metavar="ID", help="One agent [main; all for recover, restore, export].")
+@click.option("--all-agents", is_flag=True, help="Every agent.")
+@click.option("--store", type=_PATH, help="One sessions.json.")
+@click.option("-o", "--output", type=_PATH, metavar="STATE", help="The folder that export fills.")
+@json_option
+def command(mode: str, **options: Any) -> None:
+    """Migrate OpenClaw's JSONL sessions to SQLite, and back.
+
+    \b
+    inspect   Counts, sizes and past runs
+    dry-run   What import would do
+    validate  Compare every entry and event with SQLite
+    import    Import, verify, then archive the originals
+    compact   Checkpoint and vacuum the database
+    recover   Undo an unfinished run; salvage a corrupt database
+    restore   Bring the archived originals back
+    export    Write legacy files from the database, into -o STATE
+
+    The first three and export change nothing in the state folder. Exits 0 when clean or with
+    warnings only, 1 on a blocking issue, and 2 when it could not run.
+    """
+    sys.exit(run_mode(mode, **options))

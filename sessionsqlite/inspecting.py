@@ -1,0 +1,61 @@
+"""Counts and sizes, without reading the conversations."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from .. import store
+from .archives import Archives
+from .database import looking_at
+from .draft import Draft
+from .inventory import take_inventory
+from .originals import live_files
+from .report import DatabaseStats
+
+_LARGEST = 5
+
+
+def inspect(draft: Draft) -> None:
+    target, archives = draft.target, Archives(draft, needed=False)
+    draft.set(runs=tuple(manifest.summary(target) for manifest in archives.runs))
+    with draft.guard("store_unreadable"):
+        inventory = take_inventory(live_files(target), draft)
+        inventory.describe(draft)
+        if inventory.originals or archives.unfinished:
+            draft.set(next_action=target.command("import"))
+    describe_database(draft)
+
+
+def describe_database(draft: Draft) -> None:
+    target = draft.target
+    sizes = _size(target.database), _size(Path(f"{target.database}-wal"))
+    draft.set(db_stats=DatabaseStats(*sizes))
+    if not target.database.exists():
+        return
+    diagnosis = store.check_store(target.database)
+    verdict = "ok" if diagnosis.ok else diagnosis.state
+    draft.set(db_stats=DatabaseStats(*sizes, verdict))
+    if diagnosis.state == "corrupt":
+        draft.block(
+            "sqlite_corrupt", diagnosis.summary, target.command("recover"), file=target.database
+        )
+        return
+    with looking_at(target) as database:
+        sessions = database.sizes()
+        stats = DatabaseStats(
+            *sizes,
+            integrity_check=verdict,
+            sessions=len(database.session_ids()),
+            transcript_events=sum(session.events for session in sessions),
+            total_transcript_row_bytes=sum(session.row_bytes for session in sessions),
+            largest_sessions=tuple(sessions[:_LARGEST]),
+        )
+        draft.set(
+            db_stats=stats,
+            sqlite_entries=len(database.entry_keys()),
+            schema_version_before=database.version,
+        )
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0

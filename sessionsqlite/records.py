@@ -1,0 +1,145 @@
+"""JSON objects out of JSONL lines. Damage costs only the record that it touches."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from . import limits
+from .jsontext import Object, parse_at
+from .lines import too_long
+
+Record = tuple[int, str, Object]
+"""A line number, an object's text as the file spells it, and its members."""
+
+TREE_TYPES = (
+    *("message", "compaction", "reset", "branch_summary", "custom", "custom_message", "label"),
+    *("model_change", "thinking_level_change", "session_info"),
+)
+_BLANK = " \t\r\n\ufeff\x1a"  # With a byte-order mark, and DOS's end of file.
+_OBJECT_START = re.compile(r'\{\s*"\w+"\s*:')
+_STILL_INSIDE = re.compile(r'\s*(?:[\]}]|,\s*["{\[])')
+_CONTROL = re.compile("[\x01-\x1f]")
+_SEARCH_EFFORT = 1_000_000_000  # Characters that failed attempts may cost on one line.
+
+
+class Damage(NamedTuple):
+    line: int
+    kind: str
+    lost: str = ""
+    """The start of what could not be read, which may still show an id. Never reported."""
+
+
+def records(lines: Iterable[bytes]) -> Iterator[Record | Damage]:
+    """Raises LimitError, with the line."""
+    number = 0
+    try:
+        for number, raw in _unfolded(lines):
+            try:
+                text = raw.decode()
+                fields, end = parse_at(text, 0)
+                whole = end == len(text) and type(fields) is dict
+            except ValueError:
+                whole = False
+            if whole:
+                yield number, text, fields
+            elif raw:
+                yield from _pick_apart(number, raw)
+    except limits.LimitError as error:
+        error.line = error.line or number or None
+        raise
+
+
+def _unfolded(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
+    """Numbered and trimmed. An object that a formatter spread over lines becomes one again."""
+    spread, first = bytearray(), 0
+    for number, line in enumerate(lines, 1):
+        raw = line.strip()
+        if spread:
+            if raw == b"}" or line[:1].isspace():
+                spread += raw
+                if len(spread) > limits.LINE_BYTES:
+                    raise too_long(first)
+                if line[:1] != b"}":
+                    continue
+                raw = b""
+            yield first, bytes(spread)
+            spread.clear()
+        if raw in (b"{", b"\xef\xbb\xbf{"):
+            spread, first = bytearray(raw), number
+        elif raw:
+            yield number, raw
+    if spread:
+        yield first, bytes(spread)
+
+
+def _pick_apart(line: int, raw: bytes) -> Iterator[Record | Damage]:
+    try:
+        text = raw.decode()
+    except UnicodeDecodeError:
+        text = raw.decode(errors="replace")
+        yield Damage(line, "invalid_utf8")
+    if "\0" in text:
+        yield Damage(line, "nul_run")
+    # Never joined across NULs: the two sides may be halves of different records.
+    for stretch in re.finditer("[^\0]+", text):
+        if mended := _whole(line, stretch[0].strip(_BLANK)):
+            yield from mended
+            continue
+        for part in re.finditer("[^\r]+", stretch[0]):
+            piece = part[0].strip(_BLANK)
+            yield from _whole(line, piece) or _carve(line, piece)
+
+
+def _whole(line: int, text: str) -> list[Record | Damage]:
+    """The text as one object, if need be with its raw control characters escaped."""
+    if not (text.startswith("{") and text.endswith("}")):
+        return []
+    for attempt in dict.fromkeys((text, _CONTROL.sub(lambda c: json.dumps(c[0])[1:-1], text))):
+        try:
+            fields, end = parse_at(attempt, 0)
+        except ValueError:
+            continue
+        if end == len(attempt):
+            record = (line, attempt, fields)
+            return [record] if attempt == text else [Damage(line, "control_character"), record]
+    return []
+
+
+def _carve(line: int, text: str) -> Iterator[Record | Damage]:
+    """The whole events in a line that is not one, and what lies between them."""
+    done = at = found = effort = 0
+    while effort < _SEARCH_EFFORT and (match := _OBJECT_START.search(text, at)):
+        start = match.start()
+        try:
+            fields, at = parse_at(text, start)
+        except ValueError:
+            at, effort = start + 1, effort + len(text) + 2000
+            continue
+        is_event = _is_event(fields)
+        if not is_event and not (start == done and "type" in fields):
+            continue
+        if _STILL_INSIDE.match(text, at) and (not is_event or text.find('"', done, start) >= 0):
+            continue
+        if gap := text[done:start].strip(_BLANK):
+            yield _unreadable(line, gap)
+        elif found:
+            yield Damage(line, "run_together")
+        yield line, text[start:at], fields
+        done, found = at, found + 1
+    if rest := text[done:].strip(_BLANK):
+        yield _unreadable(line, rest)
+
+
+def _is_event(fields: Object) -> bool:
+    """Tells an event from the parts of a torn one, which have a `type` too."""
+    kind = fields.get("type")
+    if kind == "session" or (kind and "parentId" in fields):
+        return "id" in fields
+    return kind in TREE_TYPES and ("timestamp" in fields or "message" in fields)
+
+
+def _unreadable(line: int, text: str) -> Damage:
+    return Damage(line, "torn_record" if text.startswith("{") else "junk", text[:300])
