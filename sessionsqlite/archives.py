@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from .draft import Draft
+from .legacy_files import live_files
 from .manifest import Manifest, ManifestError, Move, read_manifests, unfinished
-from .originals import live_files
 
 
 class Archives:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from ..store.checks import Check
 from ..store.errors import StoremendError, explained
 from ..store.progress import Progress, silent
 from ..store.text import counted
 from .layout import Target, all_targets, default_state
-from .manifest import read_manifests, unfinished
-from .modes import Selection, import_sessions
-from .originals import awaits_import
-from .report import TargetReport
+from .legacy_files import awaits_import
+
+if TYPE_CHECKING:
+    from .report import TargetReport
 
 _ID, _TITLE = "session-migration", "OpenClaw session migration"
 _LISTED = 5
@@ -29,6 +31,8 @@ def _checks(fix: bool, progress: Progress) -> list[Check]:
     state = default_state()
     if not (targets := all_targets(state)):
         return []
+    from .manifest import read_manifests, unfinished
+
     manifests, faults = read_manifests(state)
     due = {t: "a migration run is unfinished" for t in targets if unfinished(manifests, t)}
     due = {t: "legacy sessions await migration" for t in targets if awaits_import(t)} | due
@@ -37,6 +41,8 @@ def _checks(fix: bool, progress: Progress) -> list[Check]:
         return [Check(_ID, _TITLE, True, "no legacy sessions await migration", notes=notes)]
     if not fix:
         return [_pending(target, why) for target, why in due.items()]
+    from .modes import Selection, import_sessions
+
     report = import_sessions(Selection(state_dir=state, all_agents=True), progress=progress)
     return [_outcome(done, t) for t, done in zip(targets, report.targets, strict=True) if t in due]
 

@@ -6,20 +6,21 @@ import filecmp
 import hashlib
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
 from ..store import files
 from ..store.progress import Progress
-from . import entries
+from . import entries, resets
 from .database import FIRST_SCHEMA, GATEWAY_SCHEMA, Database, looking_at
 from .draft import Draft, RefusedError
 from .importing import require_healthy
-from .jsontext import Object, dump, edit, iso, milliseconds, name_in, object_in, pretty
+from .jsontext import Object, edit, iso, milliseconds, name_in, object_in, pretty
 from .layout import INDEX, agent_target, require_inside
-from .originals import awaits_import
+from .legacy_files import awaits_import
 from .report import Exported
-from .transcript import LEGACY_VERSION, derived_id
+from .transcript import LEGACY_VERSION, derived_id, new_header
 
 
 def export(draft: Draft, output: Path, progress: Progress) -> None:
@@ -73,46 +74,43 @@ class _Export:
         for key in self._database.entry_keys():
             entry = self._database.entry(key)
             if session_id := name_in(entry.get("sessionId")):
-                index[key] = entries.for_files(entry) | {"sessionId": _file_id(session_id)}
+                # Without the file's name, the old release would start a new one for a topic.
+                file_id = _file_id(session_id)
+                place = {"sessionId": file_id, "sessionFile": f"{file_id}.jsonl"}
+                index[key] = entries.for_files(entry) | place
             else:
                 message = "an entry has no usable sessionId, and was left out"
                 self._draft.warn("entry_invalid", message, session_key=key)
         return index
 
     def _write_session(self, session_id: str) -> None:
-        """The old release would send what precedes a reset to the model, so that goes apart."""
-        stored = self._database.events(session_id)
-        resets = [
-            (seq, text)
-            for seq, text in stored
-            if '"reset"' in text and object_in(text).get("type") == "reset"
-        ]
-        found = self._readable(session_id)
-        if (first := next(found, None)) is None:
+        stored, file_id = partial(self._database.events, session_id), _file_id(session_id)
+        reset, rows = resets.last_reset(stored()), self._readable(session_id)
+        if (first := next(rows, None)) is None:
             return
-        name, fields = f"{_file_id(session_id)}.jsonl", object_in(first[1])
+        name, fields = f"{file_id}.jsonl", object_in(first[1])
         if fields.get("type") == "session":
-            header = _legacy_header(first[1], fields, _file_id(session_id))
-            self._events += 1
+            header = _legacy_header(first[1], fields, file_id)
         else:
-            found = chain([first], found)
-            at = iso(milliseconds(fields.get("timestamp")) or 0)
-            made = {"type": "session", "version": LEGACY_VERSION, "id": _file_id(session_id)}
-            header = dump(made | {"timestamp": at, "cwd": ""})
-        texts: Iterable[str] = (text for _, text in found)
-        if resets:
-            last, reset = resets[-1][0], object_in(resets[-1][1])
-            stamp = iso(milliseconds(reset.get("timestamp")) or 0).replace(":", "-")
-            earlier = f"{name}.reset.{stamp}"
-            self._write(earlier, self._lines(header, _up_to(last, found)))
-            message = "the history before its last reset is in a file of its own"
-            self._draft.notice("transcript_split", message, file=self._folder / earlier)
-            texts = _rerooted(texts, reset.get("id"))
-        self._write(name, self._lines(header, texts))
+            header = new_header(file_id, milliseconds(fields.get("timestamp")) or 0)
+            rows = chain([first], rows)
+        if not reset:
+            self._write(name, _lines(header, (text for _, text in rows)))
+            return
+        stamp = iso(milliseconds(reset.fields.get("timestamp")) or 0).replace(":", "-")
+        earlier = f"{name}.reset.{stamp}"
+        before = (text for seq, text in rows if seq <= reset.seq)
+        self._write(earlier, _lines(header, before))
+        message = "the history before its last reset is in a file of its own"
+        self._draft.notice("transcript_split", message, file=self._folder / earlier)
+        kept = resets.carried_over(stored(), reset)
+        later = resets.after((row for row in stored() if row[1]), reset, kept)
+        self._write(name, _lines(header, later))
 
     def _readable(self, session_id: str) -> Iterator[tuple[int, str]]:
         for seq, text in self._database.events(session_id):
             if text:
+                self._events += 1
                 yield seq, text
             else:
                 self._draft.block(
@@ -120,12 +118,6 @@ class _Export:
                     f"event {seq} of session {session_id} cannot be decoded, and was left out",
                     "The rest is exported. Look for that event in a backup or in the archive.",
                 )
-
-    def _lines(self, header: str, texts: Iterable[str]) -> Iterator[bytes]:
-        for n, text in enumerate(chain([header], texts)):
-            self._events += n > 0
-            # In JSON, a raw line break can only be space between tokens.
-            yield text.encode(errors="backslashreplace").replace(b"\n", b" ") + b"\n"
 
     def _write_retired(self) -> None:
         """The transcripts of deleted and reset sessions, which OpenClaw keeps as whole files."""
@@ -157,7 +149,15 @@ def _taken(path: Path) -> RefusedError:
 
 
 def _file_id(session_id: str) -> str:
-    return session_id if entries.is_session_id(session_id) else derived_id("session", session_id)
+    """The file-backed release takes only ASCII ids."""
+    usable = session_id.isascii() and entries.is_session_id(session_id)
+    return session_id if usable else derived_id("session", session_id)
+
+
+def _lines(header: str, texts: Iterable[str]) -> Iterator[bytes]:
+    for text in chain([header], texts):
+        # In JSON, a raw line break can only be space between tokens.
+        yield text.encode(errors="backslashreplace").replace(b"\n", b" ") + b"\n"
 
 
 def _legacy_header(text: str, fields: Object, session_id: str) -> str:
@@ -165,33 +165,3 @@ def _legacy_header(text: str, fields: Object, session_id: str) -> str:
     if type(version := fields.get("version")) is int and version > LEGACY_VERSION:
         changes["version"] = LEGACY_VERSION
     return edit(text, changes) if changes else text
-
-
-def _up_to(last: int, found: Iterator[tuple[int, str]]) -> Iterator[str]:
-    for seq, text in found:
-        yield text
-        if seq == last:
-            return
-
-
-def _rerooted(texts: Iterable[str], reset: object) -> Iterator[str]:
-    """A link to before the reset leads to the newest event since, as the new release reads it."""
-    since: set[str | None] = set()
-    tip: str | None = None
-    for text in texts:
-        fields = object_in(text)
-        changes: Object = {}
-        links = (
-            ("parentId", "targetId", "appendParentId")
-            if fields.get("type") == "leaf"
-            else ("parentId",)
-        )
-        for name in links:
-            if name in fields and name_in(fields[name]) not in since:
-                wanted = None if fields[name] == reset else tip
-                if wanted != fields[name]:
-                    changes[name] = wanted
-        yield edit(text, changes) if changes else text
-        if own := name_in(fields.get("id")):
-            since.add(own)
-            tip = own

@@ -33,7 +33,7 @@ class _Parsed:
         self.ids: set[str] = set()
         self.header: tuple[int, Object] | None = None
         self.tip: Stored | None = None
-        self.merged = False
+        self.merged = self.was_reset = False
         for seq, text in database.events(session_id):
             fields = object_in(text)
             own, kind = name_in(fields.get("id")), fields.get("type")
@@ -41,6 +41,7 @@ class _Parsed:
             stored = Stored(seq, own, name_in(fields.get("parentId")), at)
             self.ids.add(own or "")
             self.merged |= (own or "").startswith(MARKER)
+            self.was_reset |= kind == "reset"
             if kind == "session" and not self.header:
                 self.header = seq, fields
                 continue
@@ -113,8 +114,8 @@ class History:
             return False
         if stored.parent in (event.parent, self.renamed.get(event.parent or "", event.parent)):
             return True
-        # A link that we mended, or the root that an export made of the event after a reset.
-        return event.made_parent or (event.parent is None and stored.parent in self.parsed.ids)
+        # A link that we mended, or one that an export moved when it split at a reset.
+        return event.made_parent or (self.parsed.was_reset and stored.parent in self.parsed.ids)
 
 
 def _meaning(fields: Object) -> int:

@@ -25,14 +25,16 @@ from .failure_report import write_failure_report
 from .inventory import Inventory, take_inventory
 from .jsontext import Object
 from .layout import Target, runs_folder
-from .manifest import Manifest, now, planned_move, recorded_issues
+from .legacy_files import live_files
+from .manifest import OPENCLAW_WARNINGS, Manifest, now, planned_move
 from .merging import Merge, meter
-from .originals import Original, live_files
+from .originals import Original
 from .putting_back import close_runs, put_back
-from .report import MigrationRun
+from .report import MigrationRun, as_json
 from .writer import Receipts, Rehearsal, Writer, add_first_tables
 
 _FAILED = "sqlite_import_failed"
+_UNSYNCED_BYTES = 32_000_000
 _PAGE_SIZE = 16_384  # A quarter of the writes that the default takes for events of some KB.
 
 
@@ -117,7 +119,11 @@ def import_all(drafts: Sequence[Draft], progress: Progress) -> MigrationRun | No
         return None
     run = MigrationRun(manifest.run_id, manifest.path)
     for draft, record in started:
-        record["issues"] = recorded_issues(draft.issues)
+        record["issues"] = [
+            as_json(issue)
+            for issue in draft.issues
+            if issue.blocking or issue.code in OPENCLAW_WARNINGS
+        ]
     if all(draft.ok for draft, _ in started):
         with started[-1][0].guard(_FAILED):
             manifest.document["completedAt"] = now()
@@ -194,11 +200,26 @@ def _make_database(inventory: Inventory, draft: Draft, progress: Progress) -> No
             db.pragma("page_size", _PAGE_SIZE)
             db.pragma("journal_mode", "off")
             db.pragma("synchronous", "off")
-            merge, receipts = _fill(Database(db, draft.target), inventory, draft, progress)
+            shown = _syncing(aside, progress)
+            merge, receipts = _fill(Database(db, draft.target), inventory, draft, shown)
             files.step("commit", aside)
             db.execute("COMMIT")
         totals = _read_back(aside, receipts, draft, progress)
     _count(draft, merge, totals)
+
+
+def _syncing(aside: Path, progress: Progress) -> Progress:
+    """Syncs as the file grows, since one long sync at the end would keep Ctrl-C waiting."""
+    synced = 0
+
+    def report(stage: str, done: int, total: int) -> None:
+        nonlocal synced
+        if done - synced > _UNSYNCED_BYTES:
+            files.sync(aside)  # This drops SQLite's locks on it, but nobody else knows the file.
+            synced = done
+        progress(stage, done, total)
+
+    return report
 
 
 def _add_to_database(inventory: Inventory, draft: Draft, progress: Progress) -> None:

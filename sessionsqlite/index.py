@@ -27,8 +27,12 @@ class Entry(NamedTuple):
 
 def read_index(path: Path, draft: Draft, main_key: str) -> list[Entry]:
     """The valid entries, under distinct canonical keys. Raises RefusedError."""
+    return entries_in(_document(path, draft), path, draft, main_key)
+
+
+def entries_in(document: Object, path: Path, draft: Draft, main_key: str) -> list[Entry]:
     agent, found = draft.target.agent, []
-    for key, legacy in _document(path, draft).items():
+    for key, legacy in document.items():
         session_id = legacy.get("sessionId") if isinstance(legacy, dict) else None
         session_id = session_id.strip() if isinstance(session_id, str) else None
         if not (session_id and entries.is_session_id(session_id)):

@@ -9,21 +9,29 @@ from .archives import Archives
 from .database import looking_at
 from .draft import Draft
 from .inventory import take_inventory
-from .originals import live_files
-from .report import DatabaseStats
+from .layout import Target
+from .legacy_files import live_files
+from .manifest import Manifest
+from .report import DatabaseStats, PastRun
 
 _LARGEST = 5
 
 
 def inspect(draft: Draft) -> None:
     target, archives = draft.target, Archives(draft, needed=False)
-    draft.set(runs=tuple(manifest.summary(target) for manifest in archives.runs))
+    draft.set(runs=tuple(_past_run(manifest, target) for manifest in archives.runs))
     with draft.guard("store_unreadable"):
         inventory = take_inventory(live_files(target), draft)
         inventory.describe(draft)
         if inventory.originals or archives.unfinished:
             draft.set(next_action=target.command("import"))
     describe_database(draft)
+
+
+def _past_run(manifest: Manifest, target: Target) -> PastRun:
+    moved = len((manifest.record_of(target) or {}).get("completedMoves", ()))
+    started = str(manifest.document.get("startedAt", ""))
+    return PastRun(manifest.run_id, manifest.path, started, manifest.status(target), moved)
 
 
 def describe_database(draft: Draft) -> None:

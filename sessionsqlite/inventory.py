@@ -13,7 +13,8 @@ from . import entries
 from .draft import Draft, RefusedError
 from .index import Entry, read_index
 from .layout import real
-from .originals import Original, is_transcript_name, stem
+from .legacy_files import is_transcript_name, stem
+from .originals import Original
 from .transcript import derived_id
 
 _NAMED_AFTER = re.compile(r"(?:\d{4}-\d\d-\d\dT[\dZ+-]+_)?(.+?)(?:-topic-.+)?", re.DOTALL)

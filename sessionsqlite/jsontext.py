@@ -16,6 +16,7 @@ from . import limits
 Object = dict[str, Any]
 REMOVE = object()
 _SEPARATORS = re.compile(r"[ \t\r\n,:]*")
+_NOT_JSON = "is not JSON"
 _TOO_DEEP = f"JSON is nested more than {limits.NESTING} levels deep"
 _EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
 _LAST_MOMENT = 253_402_300_799_999  # The end of the year 9999.
@@ -26,7 +27,7 @@ class Raw(str):
 
 
 def _not_json(word: str) -> None:
-    raise json.JSONDecodeError(f"{word} is not JSON", "", 0)
+    raise json.JSONDecodeError(f"{word} {_NOT_JSON}", "", 0)
 
 
 def _number(digits: str) -> int | float | None:
@@ -64,10 +65,19 @@ def parse_at(text: str, start: int) -> tuple[Any, int]:
 
 def parse(document: str | bytes) -> Any:
     """A whole document, with numbers spelled one way. Raises ValueError or LimitError."""
+    if isinstance(document, bytes):
+        document = document.decode(json.detect_encoding(document), "surrogatepass")
     try:
         value = json.loads(document, **_NUMBERS)
     except RecursionError:
         raise limits.LimitError(_TOO_DEEP) from None
+    except json.JSONDecodeError as error:
+        if not error.msg.endswith(_NOT_JSON):
+            raise
+        # Python takes NaN and Infinity for JSON, so it does not say where they stand.
+        tokens = re.finditer(r'"(?:[^"\\]|\\.)*+"|(NaN|-?Infinity)', document)
+        place = next(token.start() for token in tokens if token[1])
+        raise json.JSONDecodeError(error.msg, document, place) from None
     _check_nesting(value)
     return value
 

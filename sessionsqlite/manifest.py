@@ -9,23 +9,23 @@ from __future__ import annotations
 import os
 import re
 import time
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..store import files
 from .entries import part
 from .jsontext import Object, iso, parse, pretty, read_document
 from .layout import Target, runs_folder
 from .limits import LimitError
-from .originals import Original
-from .report import Issue, PastRun, as_json
+
+if TYPE_CHECKING:
+    from .originals import Original
 
 MANIFEST_VERSION = 3
 READABLE_VERSIONS = (1, 2, 3, 4)
 EXTENSION_VERSION = 1
 # OpenClaw takes any other code in a manifest for a failure.
-_OPENCLAW_WARNINGS = (
+OPENCLAW_WARNINGS = (
     *("entry_invalid", "transcript_malformed", "transcript_missing", "legacy_index_informational"),
     *("active_sqlite_transcript_jsonl", "historical_transcript_deferred"),
     *("historical_duplicate_settled", "plugin_migration_source_retained"),
@@ -38,8 +38,7 @@ class ManifestError(Exception):
     """Says what is wrong with a manifest."""
 
 
-@dataclass(frozen=True)
-class Move:
+class Move(NamedTuple):
     source: Path
     archive: Path
     sha256: str | None
@@ -108,17 +107,7 @@ class Manifest:
         return record
 
     def record_of(self, target: Target) -> Object | None:
-        for record in _objects(self.document, "targets"):
-            parts = _parts(record["storePath"])
-            if target.custom:
-                found = parts == _parts(str(target.index))
-            else:
-                wanted = list(target.index.relative_to(target.state).parts)
-                of_an_agent = parts[-4:-3] == ["agents"]
-                found = parts[-len(wanted) :] == wanted and of_an_agent == (len(wanted) == 4)
-            if found:
-                return record
-        return None
+        return next((r for r in self.document["targets"] if is_about(r, target)), None)
 
     def moves(self, target: Target) -> list[Move]:
         """Raises ManifestError if one of them is not between the target's own two folders."""
@@ -153,7 +142,7 @@ class Manifest:
         record = self.record_of(target) or {}
         planned = {move["archivePath"] for move in record.get("plannedMoves", ())}
         restore = part(self.document, "restore")
-        blocked = any(i.get("code") not in _OPENCLAW_WARNINGS for i in record.get("issues", ()))
+        blocked = any(i.get("code") not in OPENCLAW_WARNINGS for i in record.get("issues", ()))
         blocked |= record.get("validationBeforeArchive") == "failed"
         if not blocked and ("completedAt" in self.document or "completedAt" in record):
             back = planned and planned <= _strings(restore, "consumedArchives")
@@ -161,11 +150,6 @@ class Manifest:
         if "rolledBackAt" in record:
             return "restored"
         return "failed" if blocked or "failedAt" in self.document else "interrupted"
-
-    def summary(self, target: Target) -> PastRun:
-        moved = len((self.record_of(target) or {}).get("completedMoves", ()))
-        started = str(self.document.get("startedAt", ""))
-        return PastRun(self.run_id, self.path, started, self.status(target), moved)
 
     def note_restored(self, moves: list[Move], conflicts: list[tuple[Move, str]]) -> None:
         earlier = part(self.document, "restore")
@@ -197,6 +181,18 @@ def read_manifests(state: Path) -> tuple[list[Manifest], list[tuple[Path, str]]]
             except (ManifestError, LimitError, ValueError) as error:
                 unreadable.append((path, str(error)))
     return manifests, unreadable
+
+
+def is_about(record: Object, target: Target) -> bool:
+    """A store in the state folder is known by its place there, wherever that folder was."""
+    parts = _parts(record["storePath"])
+    if parts == _parts(str(target.index)):
+        return True
+    if not target.sessions.parent.is_relative_to(target.state):
+        return False
+    wanted = list(target.index.relative_to(target.state).parts)
+    of_an_agent = parts[-4:-3] == ["agents"]
+    return parts[-len(wanted) :] == wanted and of_an_agent == (wanted[-4:-3] == ["agents"])
 
 
 def unfinished(manifests: list[Manifest], target: Target) -> list[Manifest]:
@@ -231,12 +227,6 @@ def planned_move(
             "disposal": {"state": "retained"},
         },
     }
-
-
-def recorded_issues(issues: list[Issue]) -> list[Object]:
-    return [
-        as_json(issue) for issue in issues if issue.blocking or issue.code in _OPENCLAW_WARNINGS
-    ]
 
 
 def _objects(holder: Object, name: str) -> list[Object]:

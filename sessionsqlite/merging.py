@@ -34,6 +34,7 @@ class Merge:
     def __init__(self, database: Database, writer: Rehearsal, draft: Draft) -> None:
         self._database, self._writer, self._draft = database, writer, draft
         self.added_entries = self.added_events = self.read_events = 0
+        self._added: dict[str, Object] = {}
 
     def run(self, inventory: Inventory, advance: Callable[[int], None]) -> None:
         known = set(self._database.session_ids())
@@ -68,7 +69,7 @@ class Merge:
 
     def _place(self, key: str, entry: Object, known: bool) -> str:
         """Returns the key under which the session can be found. The newer entry keeps a key."""
-        stored = self._database.entry(key)
+        stored = self._entry(key)
         if not entries.is_session_id(stored.get("sessionId")):
             return self._put(key, entry)
         stored["updatedAt"] = milliseconds(stored.get("updatedAt")) or 0
@@ -91,14 +92,17 @@ class Merge:
 
     def _put_aside(self, entry: Object) -> str:
         key = entries.recovered_key(self._draft.target.agent, entry["sessionId"])
-        while (stored := self._database.entry(key)) and stored.get("sessionId") != entry[
-            "sessionId"
-        ]:
+        while (stored := self._entry(key)) and stored.get("sessionId") != entry["sessionId"]:
             key += "+"
         return key if stored else self._put(key, entry)
 
+    def _entry(self, key: str) -> Object:
+        """With what this run added, which a dry run has not written."""
+        return dict(self._added.get(key) or self._database.entry(key))
+
     def _put(self, key: str, entry: Object) -> str:
         self._writer.put_entry(key, entry)
+        self._added[key] = entry
         self.added_entries += 1
         return key
 

@@ -1,4 +1,4 @@
-"""One function for each mode. Each imports its own machinery, so that `doctor` starts quickly."""
+"""One function for each mode. Each imports only its own machinery."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from ..store.progress import Progress, silent
 from ..store.text import command
 from .draft import Draft
 from .layout import Target, all_targets, real, select, state_command
-from .originals import awaits_import
+from .legacy_files import awaits_import
+from .manifest import is_about, read_manifests
 from .report import MigrationRun, Report
 
 StrPath = str | os.PathLike[str]
@@ -139,6 +140,8 @@ def _run(mode: str, selection: Selection, work: _Work, notes: tuple[str, ...] = 
     notes = notes if all(report.ok for report in reports) else ()
     if unnamed:
         notes += _about_the_others(mode, targets)
+    if unnamed and mode in ("recover", "restore"):
+        notes += _about_stores_elsewhere(mode, targets)
     return Report(mode, targets[0].state, reports, run, notes)
 
 
@@ -149,3 +152,15 @@ def _about_the_others(mode: str, chosen: list[Target]) -> tuple[str, ...]:
         return ()
     everyone = state_command(state, mode, "--all-agents")
     return (f"Other agents have legacy files too ({', '.join(others)}): {everyone}",)
+
+
+def _about_stores_elsewhere(mode: str, chosen: list[Target]) -> tuple[str, ...]:
+    """A path in a manifest is never followed, so such a store waits until the user names it."""
+    state = chosen[0].state
+    records = [r for manifest in read_manifests(state)[0] for r in manifest.document["targets"]]
+    paths = {r["storePath"] for r in records if not any(is_about(r, t) for t in chosen)}
+    again = state_command(state, mode, "--store")
+    return tuple(
+        f"A run also covered {path}, which was left alone. Give its present path to: {again}"
+        for path in sorted(paths)
+    )

@@ -10,8 +10,8 @@ from .draft import Draft
 from .history import History
 from .inventory import take_inventory
 from .layout import runs_folder
+from .legacy_files import live_files
 from .merging import meter
-from .originals import live_files
 from .putting_back import close_runs, exported_state, put_back
 from .report import SqliteOnly
 

@@ -49,9 +49,20 @@ class Event(NamedTuple):
     made_parent: bool = False
 
 
+def new_header(session_id: str, at: int) -> str:
+    header = {"type": "session", "version": LEGACY_VERSION, "id": session_id}
+    return dump(header | {"timestamp": iso(at), "cwd": ""})
+
+
 def derived_id(original: str, text: str) -> str:
     """A second id for different content under the same one."""
     return f"{original}-{_digest(text)[:8]}"
+
+
+def links_of(fields: Object) -> tuple[str, ...]:
+    """The members that place an event in the tree."""
+    is_leaf = fields.get("type") == "leaf"
+    return ("parentId", "targetId", "appendParentId") if is_leaf else ("parentId",)
 
 
 def _digest(text: str) -> str:
@@ -116,8 +127,7 @@ class _Tree:
         self.note("missing_header", line)
         self.version = 2 if "id" in first else 1
         self.at = milliseconds(first.get("timestamp")) or 0
-        header = {"type": "session", "version": LEGACY_VERSION, "id": self.session_id}
-        text = dump(header | {"timestamp": iso(self.at), "cwd": ""})
+        text = new_header(self.session_id, self.at)
         return Event(text, self.session_id, None, "session", None, self.at, line, made_id=True)
 
     def add(self, line: int, text: str, fields: Object) -> Event | None:
@@ -151,27 +161,18 @@ class _Tree:
         return Event(text, own, parent, kind, key, self.at, line, made_id, made_parent)
 
     def _place(self, line: int, text: str, fields: Object) -> Object:
-        """The changes that give an event an id of its own and a parent that exists."""
-        own, kind = name_in(fields.get("id")), fields.get("type")
-        if own is None:
-            if self.version > 1 and kind != "message":
-                return {}
-            if self.version > 1:
-                self.note("missing_id", line)
-            return {"id": _digest(f"{len(self._contents)} {text}")[:16], "parentId": self.tip}
-        if own in self._contents:
-            # It follows the newest event, and takes over the children: so both are shown.
-            self.note("duplicate_id", line)
-            self._twins.add(hash(text))
-            twin = derived_id(own, text)
-            while twin in self._contents:
-                twin = derived_id(own, twin)
-            self._stand_ins[own] = twin
-            return {"id": twin, "parentId": self.tip}
+        """The changes that give an event an id of its own, and links to events that exist."""
+        own = name_in(fields.get("id"))
+        if own is None and self.version > 1 and fields.get("type") != "message":
+            return {}
         changes: Object = {}
-        for name in ("parentId", "targetId", "appendParentId")[: 3 if kind == "leaf" else 1]:
-            wanted = name_in(fields.get(name))
-            if wanted and (found := self._resolve(wanted, own, line)) != wanted:
+        if own is None or own in self._contents:
+            # It follows the newest event, and a twin takes over the children: so both are shown.
+            changes = {"id": self._new_id(own, line, text), "parentId": self.tip}
+        placed = str(changes.get("id", own))
+        for name in links_of(fields):
+            wanted = None if name in changes else name_in(fields.get(name))
+            if wanted and (found := self._resolve(wanted, placed, line)) != wanted:
                 changes[name] = found
         if heir := self._heirs.get(name_in(fields.get("firstKeptEntryId")) or ""):
             self.note("lost_parent", line)
@@ -179,9 +180,22 @@ class _Tree:
         unlinked = self.version == 1 and "parentId" not in fields
         if unlinked or (self._restarted and fields.get("parentId", "") is None):
             changes["parentId"] = self.tip
-        if own in self._heirs:  # It was out of order, not lost.
-            del self._heirs[own], self._stand_ins[own]
+        if own and own != placed:
+            self._stand_ins[own] = placed
+        if placed in self._heirs:  # It was out of order, not lost.
+            del self._heirs[placed], self._stand_ins[placed]
         return changes
+
+    def _new_id(self, taken: str | None, line: int, text: str) -> str:
+        if taken:
+            self.note("duplicate_id", line)
+            self._twins.add(hash(text))
+        elif self.version > 1:
+            self.note("missing_id", line)
+        new = derived_id(taken, text) if taken else _digest(f"{len(self._contents)} {text}")[:16]
+        while new in self._contents:
+            new = derived_id(taken or new, new)
+        return new
 
     def _resolve(self, wanted: str, child: str, line: int) -> str | None:
         if wanted not in self._contents:

@@ -1,0 +1,242 @@
+"""storemend against the real OpenClaw releases: `make interop`. Takes a few minutes.
+
+python -m corpora.interop [--keep DIR] [STORY...]
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from .interop_openclaw import NEW, OLD, OpenClaw, UnavailableError, install, leave_the_network
+from .transcripts import conversation, entry, header, jsonl, line, message, write_sessions
+
+MAIN = "agent:main:main"
+failures: list[str] = []
+
+
+def expect(claim: str, holds: object, seen: object = "") -> None:
+    print(f"{'ok  ' if holds else 'FAIL'} {claim}", flush=True)
+    if not holds:
+        failures.append(claim)
+        print(f"     {str(seen)[-1500:]}")
+
+
+def expect_text(claim: str, seen: str, *wanted: str, absent: str | None = None) -> None:
+    places = [seen.find(text) for text in wanted]
+    in_order = -1 not in places and places == sorted(places)
+    expect(claim, in_order and not (absent and absent in seen), seen)
+
+
+def storemend(mode: str, state: Path, *more: str | Path) -> tuple[int, Any]:
+    program = Path(sys.executable).with_name("storemend")
+    environment = {"PATH": os.environ["PATH"], "HOME": str(state.parent / "home")}
+    words = [program, "session-sqlite", mode, "--state-dir", state, "--json", *more]
+    done = subprocess.run(words, env=environment, capture_output=True, text=True)
+    return done.returncode, json.loads(done.stdout)
+
+
+def succeeds(claim: str, mode: str, state: Path, *more: str | Path) -> Any:
+    code, report = storemend(mode, state, *more)
+    expect(claim, code == 0, report)
+    return report.get("targets", [{}])[0]
+
+
+def refuses(claim: str, state: Path) -> None:
+    code, report = storemend("import", state)
+    expect(claim, code == 2 and "(pid " in report["error"]["message"], report)
+
+
+def counting(word: str, *numbers: int) -> list[str]:
+    return [f"{word} {n}" for n in numbers or range(1, 7)]
+
+
+def write_varied(state: Path, tag: str) -> None:
+    """One session for each oddity. Keys, ids and texts all carry the tag."""
+
+    def talk(name: str) -> list[dict[str, Any]]:
+        return conversation(f"{tag}-{name}", word=f"{tag}{name}")
+
+    torn = [line(event) for event in talk("torn")]
+    torn[3] = torn[3][:70] + b"\n" + bytes(64)
+    twin = talk("twin")
+    twin.insert(4, message("m3", "m2", f"{tag}twin other"))
+    first = [{k: v for k, v in e.items() if k not in ("id", "parentId")} for e in talk("v1")[1:]]
+    first[1]["message"]["content"] = f"{tag}v1 2"
+    transcripts = {
+        "plain": jsonl(talk("plain")),
+        "torn": b"".join(torn),
+        "twin": jsonl(twin),
+        "v1": jsonl([header(f"{tag}-v1", None), *first]),
+        "bare": jsonl(talk("bare")[1:]),
+    }
+    now = time.time_ns() // 1_000_000
+    fresh = {"updatedAt": now, "sessionStartedAt": now, "lastInteractionAt": now}
+    index = {f"agent:main:{tag}{name}": entry(f"{tag}-{name}", **fresh) for name in transcripts}
+    routing = {"provider": "slack", "lastProvider": "slack", "lastTo": "C1", "room": "#x"}
+    index[f"{tag}Alias"] = entry(f"{tag}-plain", spawnedBy="main", **routing, **fresh)
+    files = {f"{tag}-{name}.jsonl": data for name, data in transcripts.items()}
+    write_sessions(state, index, files | {f"{tag}-stray.jsonl": jsonl(talk("stray"))})
+
+
+def expect_served(app: OpenClaw, tag: str, where: str) -> None:
+    def shows(what: str, name: str, *texts: str) -> None:
+        expect_text(f"{where}: history shows {what}", app.history(f"agent:main:{name}"), *texts)
+
+    shows("a conversation", f"{tag}plain", *counting(f"{tag}plain"))
+    shows("both sides of a damaged line", f"{tag}torn", *counting(f"{tag}torn", 1, 2, 4, 5, 6))
+    twins = [f"{tag}twin {n}" for n in (1, 3, "other", 6)]
+    shows("both contents of one id", f"{tag}twin", *twins)
+    shows("a version 1 transcript", f"{tag}v1", *counting(f"{tag}v1"))
+    shows("a transcript without a header", f"{tag}bare", *counting(f"{tag}bare"))
+    shows("a bare key that shares its session", f"{tag}alias", *counting(f"{tag}plain"))
+    shows("a transcript that no entry named", f"recovered:{tag}-stray", *counting(f"{tag}stray"))
+    expect_text(f"{where}: search finds it", app.search(f"{tag}torn"), "snippet", f"{tag}torn 5")
+    for name, numbers in (("torn", (1, 2, 4, 6)), ("v1", (1, 2, 6))):
+        sent = app.say(f"agent:main:{tag}{name}", "and then?")
+        earlier = counting(f"{tag}{name}", *numbers)
+        expect_text(
+            f"{where}: a new turn carries the history ({name})", sent, *earlier, "and then?"
+        )
+
+
+def upgrade_and_downgrade(folder: Path) -> None:
+    state, exported = folder / "state", folder / "exported"
+    write_varied(state, "a")
+    done = succeeds("import into a new database", "import", state)
+    expect("it is of version 1", done.get("schemaVersionAfter") == 1, done)
+    new = OpenClaw(NEW, state)
+    with new.serving():
+        expect_served(new, "a", "new database")
+        refuses("import refuses while the new Gateway runs, and names it", state)
+        succeeds("validate passes beside the Gateway, after new turns", "validate", state)
+        new.say("agent:main:born", "begun in SQLite")
+        new.say(MAIN, "before the reset")
+        new.call("sessions.reset", key=MAIN)
+        new.say(MAIN, "after the reset")
+
+    write_varied(state, "b")
+    grown = conversation("a-plain", 8, "aplain")
+    write_sessions(state, None, {"a-plain.jsonl": jsonl(grown)})
+    forked = [*conversation("a-bare", 6, "abare"), message("late", "m3", "abare fork")]
+    write_sessions(state, None, {"a-bare.jsonl": jsonl(forked[1:])})
+    done = succeeds("import into the Gateway's own database", "import", state)
+    expect("it stays at version 23", done.get("schemaVersionAfter") == 23, done)
+    with new.serving():
+        expect_served(new, "b", "version 23")
+        expect_text(
+            "a session that grew shows it", new.history("agent:main:aplain"), "aplain 1", "aplain 8"
+        )
+        shown = new.history("agent:main:abare")
+        expect_text("an older branch does not hide it", shown, "abare 6", absent="abare fork")
+        expect_text("newer history stays", new.history("agent:main:atorn"), "atorn 1", "and then?")
+    succeeds("validate passes after both imports", "validate", state)
+    succeeds("compact", "compact", state)
+
+    done = succeeds("export", "export", state, "-o", exported)
+    expect("the reset was split off", any(".reset." in f for f in done["export"]["files"]), done)
+    old = OpenClaw(OLD, exported)
+    with old.serving():
+        expect_text(
+            "old Gateway: serves a conversation begun in SQLite",
+            old.history("agent:main:born"),
+            "begun in SQLite",
+        )
+        expect_text(
+            "old Gateway: serves a migrated one, with its new turn",
+            old.history("agent:main:atorn"),
+            "atorn 1",
+            "atorn 6",
+            "and then?",
+        )
+        sent = old.say(MAIN, "back on files")
+        expect_text(
+            "old Gateway: sends the model only what followed the reset",
+            sent,
+            "after the reset",
+            "back on files",
+            absent="before the reset",
+        )
+        refuses("import refuses while the old Gateway runs, and names it", exported)
+
+
+def each_restores_the_other(folder: Path) -> None:
+    def legacy_files(state: Path) -> dict[str, bytes]:
+        return {path.name: path.read_bytes() for path in state.glob("agents/main/sessions/*")}
+
+    ours, theirs = folder / "ours", folder / "theirs"
+    write_varied(ours, "a")
+    before = legacy_files(ours)
+    succeeds("our import", "import", ours)
+    expect("it archived everything", not legacy_files(ours))
+    done = OpenClaw(NEW, ours).run("doctor", "--session-sqlite", "restore", "--json")
+    restored = done.returncode == 0 and legacy_files(ours) == before
+    expect("its restore accepts our manifest", restored, done.stdout + done.stderr)
+    old = OpenClaw(OLD, folder / "old")
+    write_varied(old.state, "a")
+    storemend("import", old.state)
+    succeeds("our restore of our own import", "restore", old.state)
+    with old.serving():
+        sent = old.say("agent:main:aplain", "still here?")
+        expect_text("the old Gateway runs beside our version 1", sent, "aplain 1", "still here?")
+
+    write_varied(theirs, "a")
+    before = legacy_files(theirs)
+    for name in ("a-twin.jsonl", "a-bare.jsonl"):  # Its import would stop at these.
+        (theirs / "agents/main/sessions" / name).unlink()
+        del before[name]
+    done = OpenClaw(NEW, theirs).run("doctor", "--session-sqlite", "import", "--json")
+    expect(
+        "its import", done.returncode == 0 and not legacy_files(theirs), done.stdout + done.stderr
+    )
+    code, report = storemend("validate", theirs)
+    lacking = [i.get("sessionKey") for i in report["targets"][0]["issues"] if i["blocking"]]
+    expect(
+        "our validate finds what it dropped, and only that",
+        (code, lacking) == (1, ["agent:main:atorn"]),
+        report,
+    )
+    succeeds("our restore accepts its manifest", "restore", theirs)
+    expect("byte for byte", legacy_files(theirs) == before)
+    done = succeeds("our import on top of its import", "import", theirs)
+    expect("it adds the three dropped events", done.get("importedTranscriptEvents") == 3, done)
+    succeeds("validate then passes", "validate", theirs)
+    new = OpenClaw(NEW, theirs)
+    with new.serving():
+        expect_text(
+            "and the Gateway shows them",
+            new.history("agent:main:atorn"),
+            *counting("atorn", 1, 2, 4, 6),
+        )
+
+
+STORIES = {"gateways": upgrade_and_downgrade, "manifests": each_restores_the_other}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description="Check storemend against the real OpenClaw.")
+    parser.add_argument("--keep", type=Path, help="work in this new folder, and leave it")
+    parser.add_argument("stories", nargs="*", metavar="STORY", help=" or ".join(STORIES))
+    chosen = parser.parse_args()
+    try:
+        install(NEW), install(OLD)
+    except UnavailableError as error:
+        print(f"Nothing was checked: {error}.")
+        return 2
+    leave_the_network()
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in chosen.stories or STORIES:
+            STORIES[name]((chosen.keep or Path(scratch)).resolve() / name)
+    print(f"{len(failures)} failed" if failures else f"All hold, with OpenClaw {NEW} and {OLD}.")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
