@@ -58,7 +58,7 @@ def _show_issues(issues: tuple[Issue, ...], mark: tuple[str, str]) -> None:
 def _database(target: TargetReport) -> str:
     version = target.schema_version_before
     if target.schema_version_after is None:
-        state = "" if target.sqlite_path.exists() else " (none)"
+        state = " (none)" if target.ok and not target.sqlite_path.exists() else ""
         return f"{target.sqlite_path}{state if version is None else f' (schema {version})'}"
     return f"{target.sqlite_path} (schema {version or 'none'} → {target.schema_version_after})"
 

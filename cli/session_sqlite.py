@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from ..store.errors import StoremendError
-from ..store.progress import Progress
 from .main import report as report_error
 from .output import emit_json, json_option, progress
-
-if TYPE_CHECKING:
-    from ..sessionsqlite import Report, Selection
 
 MODES = ("inspect", "dry-run", "validate", "import", "compact", "recover", "restore", "export")
 CLEAN, BLOCKED, COULD_NOT_RUN = 0, 1, 2
@@ -32,13 +28,20 @@ def run_mode(
     as_json: bool,
 ) -> int:
     """Prints the report, and returns the exit code."""
-    from ..sessionsqlite import Selection
+    from ..sessionsqlite import run_migration
     from .session_report import show
 
-    selection = Selection(state_dir=state_dir, agent=agent, all_agents=all_agents, store=store)
     try:
         with progress() as shown:
-            report = _carry_out(mode, selection, output, shown)
+            report = run_migration(
+                mode,
+                state_dir=state_dir,
+                agent=agent,
+                all_agents=all_agents,
+                store=store,
+                output=output,
+                progress=shown,
+            )
     except StoremendError as error:
         if as_json:
             failure = {"message": error.message, "nextAction": error.next_action}
@@ -50,27 +53,6 @@ def run_mode(
     else:
         show(report)
     return CLEAN if report.ok else BLOCKED
-
-
-def _carry_out(mode: str, selection: Selection, output: Path | None, shown: Progress) -> Report:
-    from .. import sessionsqlite
-
-    if mode == "export":
-        if output is None:
-            raise StoremendError("export needs a folder to write to", "Name one with -o STATE.")
-        return sessionsqlite.export_sessions(output, selection, progress=shown)
-    if output is not None:
-        raise StoremendError(f"{mode} writes to no other folder", "Leave out -o: it is for export.")
-    functions = {
-        "inspect": sessionsqlite.inspect_sessions,
-        "dry-run": sessionsqlite.plan_import,
-        "validate": sessionsqlite.validate_sessions,
-        "import": sessionsqlite.import_sessions,
-        "compact": sessionsqlite.compact_sessions,
-        "recover": sessionsqlite.recover_sessions,
-        "restore": sessionsqlite.restore_sessions,
-    }
-    return functions[mode](selection, progress=shown)
 
 
 @click.command("session-sqlite")

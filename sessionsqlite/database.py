@@ -13,7 +13,8 @@ from typing import Any
 import apsw
 
 from ..store import connections
-from ..store.errors import StoreCorruptError
+from ..store.diagnosis import check_store
+from ..store.errors import StoreCorruptError, StoremendError
 from ..store.reading import reading
 from . import limits
 from .draft import RefusedError
@@ -25,6 +26,17 @@ from .report import SessionSize
 FIRST_SCHEMA, GATEWAY_SCHEMA = 1, 23
 _COLD = "session_transcript_cold_archives"
 _FROM_BACKUP = "Put a good copy back from a backup, then run the same command again."
+
+
+def require_healthy(target: Target) -> None:
+    """No database at all is healthy too, unless its WAL or journal is still there."""
+    diagnosis = check_store(target.database)
+    if diagnosis.state == "corrupt":
+        raise RefusedError(
+            "sqlite_corrupt", diagnosis.summary, target.command("recover"), file=target.database
+        )
+    if not diagnosis.ok:
+        raise StoremendError(diagnosis.summary, diagnosis.next_action or "Try again.")
 
 
 @contextmanager
@@ -57,18 +69,16 @@ class Database:
         return self.db.execute(f"SELECT {columns} FROM {table} {rest}", values)
 
     def require_known_schema(self) -> None:
-        recorded = [
-            v for (v,) in self.rows("schema_meta", "schema_version", "WHERE role = 'agent'")
-        ]
-        for version in (self.version, *recorded):
-            if version not in (None, FIRST_SCHEMA, GATEWAY_SCHEMA) or version != self.version:
-                raise RefusedError(
-                    "sqlite_schema_unsupported",
-                    f"the database has schema version {version}, and storemend writes only to "
-                    f"versions {FIRST_SCHEMA} and {GATEWAY_SCHEMA}",
-                    "Use a newer storemend, or the OpenClaw release that made this database.",
-                    file=self.target.database,
-                )
+        recorded = self.rows("schema_meta", "schema_version", "WHERE role = 'agent'")
+        versions = dict.fromkeys([self.version, *(version for (version,) in recorded)])
+        if len(versions) > 1 or self.version not in (None, FIRST_SCHEMA, GATEWAY_SCHEMA):
+            raise RefusedError(
+                "sqlite_schema_unsupported",
+                f"the database has schema version {' and also '.join(map(str, versions))}; "
+                f"storemend writes only to version {FIRST_SCHEMA} or {GATEWAY_SCHEMA}",
+                "Use a newer storemend, or the OpenClaw release that made this database.",
+                file=self.target.database,
+            )
 
     @property
     def main_key(self) -> str:

@@ -41,9 +41,9 @@ def _checks(fix: bool, progress: Progress) -> list[Check]:
         return [Check(_ID, _TITLE, True, "no legacy sessions await migration", notes=notes)]
     if not fix:
         return [_pending(target, why) for target, why in due.items()]
-    from .modes import Selection, import_sessions
+    from .modes import run_migration
 
-    report = import_sessions(Selection(state_dir=state, all_agents=True), progress=progress)
+    report = run_migration("import", state_dir=state, all_agents=True, progress=progress)
     return [_outcome(done, t) for t, done in zip(targets, report.targets, strict=True) if t in due]
 
 

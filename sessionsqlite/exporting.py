@@ -13,9 +13,8 @@ from pathlib import Path
 from ..store import files
 from ..store.progress import Progress
 from . import entries, resets
-from .database import FIRST_SCHEMA, GATEWAY_SCHEMA, Database, looking_at
+from .database import FIRST_SCHEMA, GATEWAY_SCHEMA, Database, looking_at, require_healthy
 from .draft import Draft, RefusedError
-from .importing import require_healthy
 from .jsontext import Object, edit, iso, milliseconds, name_in, object_in, pretty
 from .layout import INDEX, agent_target, require_inside
 from .legacy_files import awaits_import

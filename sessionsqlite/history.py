@@ -23,6 +23,7 @@ class Stored(NamedTuple):
     id: str | None
     parent: str | None
     at: int
+    first_kept: str | None
 
 
 class _Parsed:
@@ -38,7 +39,8 @@ class _Parsed:
             fields = object_in(text)
             own, kind = name_in(fields.get("id")), fields.get("type")
             at = milliseconds(fields.get("timestamp")) or 0
-            stored = Stored(seq, own, name_in(fields.get("parentId")), at)
+            parent, first_kept = (name_in(fields.get(n)) for n in ("parentId", "firstKeptEntryId"))
+            stored = Stored(seq, own, parent, at, first_kept)
             self.ids.add(own or "")
             self.merged |= (own or "").startswith(MARKER)
             self.was_reset |= kind == "reset"
@@ -87,7 +89,7 @@ class History:
         if event.type == "session":
             return self._judge_header(event, fields)
         for stored in self.parsed.by_meaning.get(_meaning(fields), ()):
-            if stored.seq in self.unmatched and self._stands_for(stored, event):
+            if stored.seq in self.unmatched and self._stands_for(stored, event, fields):
                 if event.id and stored.id and event.id != stored.id:
                     self.renamed[event.id] = stored.id
                 return self._match(stored.seq)
@@ -107,15 +109,21 @@ class History:
         names = set() if event.made_id else fields.keys() - {"version", "sessionId"}
         return "present" if all(fields[n] == stored.get(n) for n in names) else "different"
 
-    def _stands_for(self, stored: Stored, event: Event) -> bool:
+    def _stands_for(self, stored: Stored, event: Event, fields: Object) -> bool:
         if event.made_id or (event.id and stored.id == derived_id(event.id, event.text)):
             return True
         if stored.id != event.id:
             return False
-        if stored.parent in (event.parent, self.renamed.get(event.parent or "", event.parent)):
+        if event.made_link:  # We mended it, and another importer may not have.
             return True
-        # A link that we mended, or one that an export moved when it split at a reset.
-        return event.made_parent or (self.parsed.was_reset and stored.parent in self.parsed.ids)
+        if not self._is_same(name_in(fields.get("firstKeptEntryId")), stored.first_kept):
+            return False
+        # An export moves a link when it splits a transcript at a reset.
+        moved = self.parsed.was_reset and stored.parent in self.parsed.ids
+        return moved or self._is_same(event.parent, stored.parent)
+
+    def _is_same(self, in_file: str | None, stored: str | None) -> bool:
+        return stored in (in_file, self.renamed.get(in_file or "", in_file))
 
 
 def _meaning(fields: Object) -> int:

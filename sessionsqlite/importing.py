@@ -16,10 +16,9 @@ from pathlib import Path
 
 from .. import store
 from ..store import connections, files
-from ..store.errors import StoremendError
 from ..store.progress import Progress
 from .archives import Archives
-from .database import FIRST_SCHEMA, Database, looking_at
+from .database import FIRST_SCHEMA, Database, looking_at, require_healthy
 from .draft import Draft, RefusedError
 from .failure_report import write_failure_report
 from .inventory import Inventory, take_inventory
@@ -42,12 +41,11 @@ def rehearse(draft: Draft, progress: Progress) -> None:
     target = draft.target
     target.require_contained()
     legacy = Archives(draft, needed=False).files_to_import()
+    require_healthy(target)
     with looking_at(target) as database:
         inventory = _survey(legacy, database, draft)
         merge = Merge(database, Rehearsal(), draft)
         merge.run(inventory, meter(progress, "Reading", inventory))
-    if inventory.originals and target.database.exists():
-        require_healthy(target)
     moving = [file for file, *_ in _to_archive(inventory, draft) if _is_local(file, target)]
     draft.set(
         validated_entries=draft.finish().legacy_entries,
@@ -63,20 +61,8 @@ def rehearse(draft: Draft, progress: Progress) -> None:
         )
 
 
-def require_healthy(target: Target) -> None:
-    diagnosis = store.check_store(target.database)
-    if diagnosis.state == "corrupt":
-        raise RefusedError(
-            "sqlite_corrupt", diagnosis.summary, target.command("recover"), file=target.database
-        )
-    if not diagnosis.ok:
-        raise StoremendError(
-            diagnosis.summary, "Remove the cause, then run the same command again."
-        )
-
-
 def _survey(legacy: dict[str, Path], database: Database, draft: Draft) -> Inventory:
-    version, target = database.version, draft.target
+    version = database.version
     draft.set(
         sqlite_entries=len(database.entry_keys()),
         schema_version_before=version,
@@ -86,19 +72,7 @@ def _survey(legacy: dict[str, Path], database: Database, draft: Draft) -> Invent
     inventory.describe(draft)
     if inventory.originals:
         database.require_known_schema()
-        if version is None and has_stray_journal(target):
-            message = "the database is gone or empty, but its WAL or journal is still there"
-            raise RefusedError(
-                "sqlite_corrupt", message, target.command("recover"), file=target.database
-            )
     return inventory
-
-
-def has_stray_journal(target: Target) -> bool:
-    there = target.database.exists() and target.database.stat().st_size
-    return not there and any(
-        os.path.lexists(f"{target.database}{end}") for end in ("-wal", "-journal")
-    )
 
 
 def import_all(drafts: Sequence[Draft], progress: Progress) -> MigrationRun | None:
@@ -151,6 +125,7 @@ def _prepare(draft: Draft, progress: Progress) -> Inventory:
         )
         close_runs(archives.unfinished, target)
         draft.notice("run_resumed", "an earlier run was unfinished, and is done again")
+    require_healthy(target)
     with looking_at(target) as database:
         return _survey(live_files(target), database, draft)
 

@@ -1,148 +1,123 @@
-"""One function for each mode. Each imports only its own machinery."""
+"""Chooses the stores, takes the lock if the mode changes something, and runs the mode."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
 from pathlib import Path
 
 from ..store.errors import StoremendError, explained
 from ..store.progress import Progress, silent
 from ..store.text import command
+from .compacting import compact
 from .draft import Draft
+from .exporting import export
+from .importing import import_all, rehearse
+from .inspecting import inspect
 from .layout import Target, all_targets, real, select, state_command
 from .legacy_files import awaits_import
 from .manifest import is_about, read_manifests
+from .ownership import owning
+from .recovering import recover_all
 from .report import MigrationRun, Report
+from .restoring import restore
+from .validation import validate
 
 StrPath = str | os.PathLike[str]
+_Work = Callable[[Sequence[Draft], Progress], MigrationRun | None]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Selection:
-    """Which stores to work on. At most one of `agent`, `all_agents` and `store` may be given."""
-
-    state_dir: StrPath | None = None
-    """By default `$OPENCLAW_STATE_DIR`, else `~/.openclaw`."""
-    agent: str | None = None
-    all_agents: bool = False
-    store: StrPath | None = None
-
-
-_DEFAULT = Selection()
-_Work = Callable[[Sequence[Draft]], MigrationRun | None]
-
-
-def inspect_sessions(selection: Selection = _DEFAULT, *, progress: Progress = silent) -> Report:
-    """Counts and sizes of the legacy files and the database, and past runs. Changes nothing."""
-    from .inspecting import inspect
-
-    return _run("inspect", selection, _each(lambda draft, _: inspect(draft), progress))
-
-
-def plan_import(selection: Selection = _DEFAULT, *, progress: Progress = silent) -> Report:
-    """What `import_sessions` would do. Changes nothing."""
-    from .importing import rehearse
-
-    return _run("dry-run", selection, _each(rehearse, progress))
-
-
-def validate_sessions(selection: Selection = _DEFAULT, *, progress: Progress = silent) -> Report:
-    """Compare every legacy entry and event, in place or archived, with SQLite. Changes nothing."""
-    from .validation import validate
-
-    return _run("validate", selection, _each(validate, progress))
-
-
-def import_sessions(selection: Selection = _DEFAULT, *, progress: Progress = silent) -> Report:
-    """Import, verify, and only then archive the originals. Finishes an interrupted run."""
-    from .importing import import_all
-
-    return _run("import", selection, lambda drafts: import_all(drafts, progress))
-
-
-def compact_sessions(selection: Selection = _DEFAULT, *, progress: Progress = silent) -> Report:
-    """Checkpoint and vacuum the database, after a snapshot."""
-    from .compacting import compact
-
-    return _run("compact", selection, _each(compact, progress, "sqlite_compact_failed"))
-
-
-def recover_sessions(selection: Selection = _DEFAULT, *, progress: Progress = silent) -> Report:
-    """Put back the files of an unfinished run, salvage a corrupt database, and validate."""
-    from .recovering import recover_all
-
-    return _run("recover", selection, lambda drafts: recover_all(drafts, progress))
-
-
-def restore_sessions(selection: Selection = _DEFAULT, *, progress: Progress = silent) -> Report:
-    """Bring the archived originals back, byte for byte. The database stays as it is."""
-    from .restoring import restore
-
-    return _run("restore", selection, _each(restore, progress, "restore_failed"))
-
-
-def export_sessions(
-    output: StrPath, selection: Selection = _DEFAULT, *, progress: Progress = silent
-) -> Report:
-    """Write what the database holds as legacy files, into the state folder `output`."""
-    from .exporting import export
-
-    folder = real(Path(output).expanduser())
-
-    def work(drafts: Sequence[Draft]) -> None:
-        state = drafts[0].target.state
-        if folder.is_relative_to(state):
-            message = f"an export leaves {state} untouched, so it cannot go there"
-            raise StoremendError(message, "Give -o a folder outside the state folder.")
-        if not any(draft.target.database.exists() for draft in drafts):
-            message = f"there is no database to export at {drafts[0].target.database}"
-            raise StoremendError(message, drafts[0].target.command("inspect"))
-        by_database = {draft.target.database: draft for draft in reversed(drafts)}
-        one = _each(lambda draft, shown: export(draft, folder, shown), progress, "export_failed")
-        one(list(by_database.values()))
-
-    start = f"OPENCLAW_STATE_DIR={command(folder)} openclaw gateway"
-    notes = (
-        "The export holds conversations only: copy openclaw.json into it, and sign in again.",
-        "The file-backed release will not start beside the newer state/ folder and agent "
-        "databases, which hold credentials and stay where they are. Start it on the export:",
-        f"  {start}",
-    )
-    return _run("export", selection, work, notes)
-
-
-def _each(
-    work: Callable[[Draft, Progress], None], progress: Progress, code: str = "sqlite_read_failed"
-) -> _Work:
-    def run(drafts: Sequence[Draft]) -> None:
+def _each(work: Callable[[Draft, Progress], None], failure: str = "sqlite_read_failed") -> _Work:
+    def run(drafts: Sequence[Draft], progress: Progress) -> None:
         for draft in drafts:
-            with draft.guard(code):
+            with draft.guard(failure):
                 work(draft, progress)
 
     return run
 
 
-@explained()
-def _run(mode: str, selection: Selection, work: _Work, notes: tuple[str, ...] = ()) -> Report:
-    from .ownership import owning
+_LOOKING: dict[str, _Work] = {
+    "inspect": _each(lambda draft, _: inspect(draft)),
+    "dry-run": _each(rehearse),
+    "validate": _each(validate),
+}
+_CHANGING: dict[str, _Work] = {
+    "import": import_all,
+    "compact": _each(compact, "sqlite_compact_failed"),
+    "recover": recover_all,
+    "restore": _each(restore, "restore_failed"),
+}
+_EVERY_AGENT_BY_DEFAULT = ("recover", "restore", "export")
 
-    state, store = (None if p is None else Path(p) for p in (selection.state_dir, selection.store))
-    unnamed = selection.agent is None and store is None
-    everyone = selection.all_agents or (unnamed and mode in ("recover", "restore", "export"))
-    targets = select(state, selection.agent, everyone, store)
+
+@explained()
+def run_migration(
+    mode: str,
+    *,
+    state_dir: StrPath | None = None,
+    agent: str | None = None,
+    all_agents: bool = False,
+    store: StrPath | None = None,
+    output: StrPath | None = None,
+    progress: Progress = silent,
+) -> Report:
+    """Run one mode of `storemend session-sqlite`, whose options these are.
+
+    The report's `ok` is false after a blocking issue. Raises StoremendError only if the work
+    could not start: nothing is selected, or the state is in use (StoreBusyError).
+    """
+    work, notes = _work_of(mode, output)
+    unnamed = agent is None and store is None
+    everyone = all_agents or (unnamed and mode in _EVERY_AGENT_BY_DEFAULT)
+    state, index = (None if path is None else Path(path) for path in (state_dir, store))
+    targets = select(state, agent, everyone, index)
     drafts = [Draft(target) for target in targets]
-    with owning(targets) if mode in ("import", "compact", "recover", "restore") else nullcontext():
-        run = work(drafts)
-    reports = tuple(draft.finish() for draft in drafts)
-    notes = notes if all(report.ok for report in reports) else ()
+    with owning(targets) if mode in _CHANGING else nullcontext():
+        run = work(drafts, progress)
+    notes = notes if all(draft.ok for draft in drafts) else ()
     if unnamed:
         notes += _about_the_others(mode, targets)
     if unnamed and mode in ("recover", "restore"):
         notes += _about_stores_elsewhere(mode, targets)
-    return Report(mode, targets[0].state, reports, run, notes)
+    return Report(mode, targets[0].state, tuple(draft.finish() for draft in drafts), run, notes)
+
+
+def _work_of(mode: str, output: StrPath | None) -> tuple[_Work, tuple[str, ...]]:
+    """With what to tell the user if it succeeds."""
+    if mode == "export":
+        if output is None:
+            raise StoremendError("export needs a folder to write to", "Name one with -o STATE.")
+        folder = real(Path(output).expanduser())
+        return lambda drafts, progress: _export_all(drafts, folder, progress), _way_back(folder)
+    if mode not in (works := _LOOKING | _CHANGING):
+        known = ", ".join([*works, "export"])
+        raise StoremendError(f"there is no mode {mode!r}", f"Choose one of: {known}.")
+    if output is not None:
+        raise StoremendError(f"{mode} writes to no other folder", "Leave out -o: it is for export.")
+    return works[mode], ()
+
+
+def _export_all(drafts: Sequence[Draft], folder: Path, progress: Progress) -> None:
+    first = drafts[0].target
+    if folder.is_relative_to(first.state):
+        message = f"an export leaves {first.state} untouched, so it cannot go there"
+        raise StoremendError(message, "Give -o a folder outside the state folder.")
+    if not any(draft.target.database.exists() for draft in drafts):
+        message = f"there is no database to export at {first.database}"
+        raise StoremendError(message, first.command("inspect"))
+    for draft in {draft.target.database: draft for draft in reversed(drafts)}.values():
+        with draft.guard("export_failed"):
+            export(draft, folder, progress)
+
+
+def _way_back(folder: Path) -> tuple[str, ...]:
+    return (
+        "The export holds conversations only: copy openclaw.json into it, and sign in again.",
+        "The file-backed release will not start beside the newer state/ folder and agent "
+        "databases, which hold credentials and stay where they are. Start it on the export:",
+        f"  OPENCLAW_STATE_DIR={command(folder)} openclaw gateway",
+    )
 
 
 def _about_the_others(mode: str, chosen: list[Target]) -> tuple[str, ...]:

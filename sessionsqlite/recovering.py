@@ -11,7 +11,6 @@ from ..store.progress import Progress
 from .archives import Archives
 from .draft import Draft
 from .failure_report import write_failure_report
-from .importing import has_stray_journal
 from .layout import runs_folder
 from .manifest import read_manifests
 from .putting_back import close_runs, put_back
@@ -63,7 +62,7 @@ def _repair(draft: Draft, progress: Progress) -> None:
         raise StoremendError(
             diagnosis.summary, "Remove the cause, then run the same command again."
         )
-    if diagnosis.ok or (diagnosis.state == "missing" and not has_stray_journal(target)):
+    if diagnosis.ok:
         return
     repair = store.repair_store(target.database, reinstate=True, progress=progress)
     done = Salvaged(repair.summary, repair.quarantined, repair.salvaged, repair.reinstated)

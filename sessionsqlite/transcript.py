@@ -33,6 +33,7 @@ HARMLESS = {
     "header_id": "the header was given the id of its session",
     "repeated": "an exact repeat of an earlier event was left out",
 }
+_LINKS = ("parentId", "firstKeptEntryId")
 _LINEAGE = re.compile(r'"id":\s*"([^"\\]+)",\s*"parentId":\s*"([^"\\]+)"')
 
 
@@ -46,7 +47,7 @@ class Event(NamedTuple):
     line: int
     made_id: bool = False
     """The file gave it no id of its own, so another importer may have chosen another."""
-    made_parent: bool = False
+    made_link: bool = False
 
 
 def new_header(session_id: str, at: int) -> str:
@@ -133,7 +134,7 @@ class _Tree:
     def add(self, line: int, text: str, fields: Object) -> Event | None:
         kind, message = name_in(fields.get("type")), fields.get("message")
         own, parent = name_in(fields.get("id")), fields.get("parentId")
-        content, made_id, made_parent = hash(text), False, False
+        content, made_id, made_link = hash(text), False, False
         ordinary = (
             kind == "message"
             and self.version >= LEGACY_VERSION
@@ -148,17 +149,17 @@ class _Tree:
                 return None
             changes = self._place(line, text, fields) | self._upgrade(text, fields)
             text = edit(text, changes) if changes else text
-            made_id, made_parent = "id" in changes, "parentId" in changes
+            made_id, made_link = "id" in changes, not changes.keys().isdisjoint(_LINKS)
             own, parent = changes.get("id", own), name_in(changes.get("parentId", parent))
             if self.version == 1:
                 self._by_position.append(own)
         if own:
             self._contents[own] = content
-            if ordinary or "parentId" in fields or made_parent or kind == "message":
+            if ordinary or "parentId" in fields or made_link or kind == "message":
                 self.tip, self._restarted = own, False
         self.at = milliseconds(fields.get("timestamp")) or self.at
         key = name_in(message.get("idempotencyKey")) if type(message) is dict else None
-        return Event(text, own, parent, kind, key, self.at, line, made_id, made_parent)
+        return Event(text, own, parent, kind, key, self.at, line, made_id, made_link)
 
     def _place(self, line: int, text: str, fields: Object) -> Object:
         """The changes that give an event an id of its own, and links to events that exist."""
