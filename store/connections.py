@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import apsw
 
 BUSY_TIMEOUT_MS = 2000
+_STEPS_PER_CALL = 20_000
 READ_ONLY = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
 READ_WRITE = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI
 
@@ -27,7 +31,7 @@ def connect(address: str, flags: int) -> apsw.Connection:
         apsw.connection_hooks = hooks
     db.set_busy_timeout(BUSY_TIMEOUT_MS)
     # Python runs signal handlers only when SQLite calls back into it.
-    db.set_progress_handler(lambda: False, 20_000)
+    db.set_progress_handler(lambda: False, _STEPS_PER_CALL)
     return db
 
 
@@ -38,3 +42,37 @@ def open_for_writing(path: Path) -> apsw.Connection:
 
 def open_in_memory() -> apsw.Connection:
     return connect(":memory:", READ_WRITE)
+
+
+def rows(db: apsw.Connection, sql: str, *values: Any) -> list[tuple[Any, ...]]:
+    return db.execute(sql, values).fetchall()
+
+
+def run_first_statement(db: apsw.Connection, sql: str) -> str:
+    """Run one statement and return its text. SQLite ignores what follows it in a schema too."""
+    seen: list[str] = []
+
+    def only_first(cursor: apsw.Cursor, statement: str, bindings: object) -> bool:
+        seen.append(statement)
+        return len(seen) == 1
+
+    cursor = db.cursor()
+    cursor.exec_trace = only_first
+    try:
+        cursor.execute(sql, can_cache=False).fetchall()
+    except apsw.Error:
+        if not seen or len(seen[0]) == len(sql) or not apsw.complete(seen[0]):
+            raise
+    return seen[0] if seen else ""
+
+
+@contextmanager
+def bounded(db: apsw.Connection) -> Iterator[None]:
+    """Raise InterruptError rather than run for ever, as a view in a crafted schema could."""
+    ((pages,),), ((page_size,),) = rows(db, "PRAGMA page_count"), rows(db, "PRAGMA page_size")
+    budget = iter(range(200 + pages * page_size // 200))
+    db.set_progress_handler(lambda: next(budget, None) is None, _STEPS_PER_CALL)
+    try:
+        yield
+    finally:
+        db.set_progress_handler(lambda: False, _STEPS_PER_CALL)

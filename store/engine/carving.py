@@ -1,0 +1,141 @@
+"""Find the live cells of a torn page, and leave its deleted ones alone.
+
+Live cells and freeblocks fill a page without a gap from the start of its content to its end.
+So the search works back from the end, and stops at the first gap that damage does not explain:
+whatever lies below that is a remnant in unallocated space.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+from . import contents
+from .image import Image
+from .pages import INDEX_INTERIOR, SECTOR, TABLE_LEAF, Cell, Node
+from .records import read_header, to_varint
+
+Fits = Callable[[list[int]], bool]
+_FRAGMENT = 3
+
+
+class Carved(NamedTuple):
+    whole: list[Cell]
+    cut: list[Cell]
+    """Cells that run into the damage."""
+
+
+def carve(
+    image: Image, page: int, data: bytes, kind: int, fits: Fits, columns: int, node: Node | None
+) -> Carved:
+    """`node` is the page's header, if that survives; `columns` the most that a row can have."""
+    listed = [c for c in image.format.cells(page, data, node) if c.types] if node else []
+    listed = [cell for cell in listed if fits(cell.types)]
+    found = {cell.start: cell for cell in _candidates(image, page, data, kind, fits, columns)}
+    if node and listed and node.content_start <= min(cell.start for cell in listed):
+        free = list(image.format.freeblocks(data, node.first_free))
+        found = {
+            start: cell
+            for start, cell in found.items()
+            if start >= node.content_start and not any(a <= start < b for a, b in free)
+        }
+    cells = {cell.start: cell for cell in listed}
+    for cell in _live(image, data, found):
+        if not any(other.start < cell.end and cell.start < other.end for other in listed):
+            cells[cell.start] = cell
+    return _split_at_damage(image, data, [cells[start] for start in sorted(cells)])
+
+
+def _candidates(
+    image: Image, page: int, data: bytes, kind: int, fits: Fits, columns: int
+) -> list[Cell]:
+    """Every record header whose size stands just before it, as a cell's would."""
+    longest = 1 + 3 * columns
+    sizes = b"[\2-%s]" % re.escape(bytes([min(longest, 255)]))
+    found = []
+    for match in re.finditer(sizes, data[: image.format.usable]):
+        body = match.start()
+        if not (header := read_header(data, body)) or not fits(header[0]):
+            continue
+        size = to_varint(header[2])
+        for rowid_bytes in range(1, 10) if kind == TABLE_LEAF else (0,):
+            start = body - rowid_bytes - len(size)
+            if start > 0 and data.startswith(size, start):
+                start -= 4 if kind == INDEX_INTERIOR else 0
+                cell = image.format.cell(page, data, start, kind)
+                if cell and cell.body == body:
+                    found.append(cell)
+    return found
+
+
+def _freeblock_end(image: Image, data: bytes, at: int) -> int:
+    """Where a freeblock that starts here would end, or 0. The list after it must be sound too."""
+    blocks = list(image.format.freeblocks(data, at))
+    if blocks and not any(data[blocks[-1][0] : blocks[-1][0] + 2]):
+        return blocks[0][1]
+    return 0
+
+
+def _freeblock_ending(image: Image, data: bytes, edge: int, following: int) -> int:
+    """The start of a freeblock that ends at `edge` and links to the next one, or 0."""
+    link, at = following.to_bytes(2), 7
+    while (at := data.find(link, at + 1, edge - 2)) > 0:
+        size = struct.unpack_from(">H", data, at + 2)[0]
+        if size >= 4 and 0 <= edge - at - size <= _FRAGMENT:
+            return at
+    return 0
+
+
+def _live(image: Image, data: bytes, found: dict[int, Cell]) -> list[Cell]:
+    live, edge, next_free = [], image.format.usable, 0
+    below = sorted(found.values(), key=lambda cell: cell.start)
+    while below := [cell for cell in below if cell.start < edge]:
+        touching = [cell for cell in below if 0 <= edge - cell.end <= _FRAGMENT]
+        # A freeblock wins over a cell: merging leaves deleted cells intact inside it.
+        start = _freeblock_ending(image, data, edge, next_free)
+        if start and not any(cell.start < start for cell in touching):
+            edge = next_free = start
+            continue
+        if not touching:
+            nearest = max((cell for cell in below if cell.end <= edge), key=_end, default=None)
+            if not nearest or not _damage_between(image, data, nearest, edge):
+                break
+            touching = [cell for cell in below if cell.end == nearest.end]
+        live.append(touching[0])  # The outermost, for a value may itself hold a record.
+        edge = touching[0].start
+    return live
+
+
+def _end(cell: Cell) -> int:
+    return cell.end
+
+
+def _damage_between(image: Image, data: bytes, cell: Cell, edge: int) -> bool:
+    sectors = range(cell.start - cell.start % SECTOR, edge - SECTOR + 1, SECTOR)
+    return image.lacks(cell.page, cell.start, edge) or any(
+        contents.is_wrecked(data[at : at + SECTOR]) for at in sectors
+    )
+
+
+def _split_at_damage(image: Image, data: bytes, cells: list[Cell]) -> Carved:
+    """A cell is vouched for by what starts where it ends. If nothing does, its tail is suspect."""
+    carved, usable = Carved([], []), image.format.usable
+    for cell, following in zip(cells, [*(c.start for c in cells[1:]), usable], strict=False):
+        last_sector = (cell.end - 1) // SECTOR * SECTOR
+        followed = following < usable and 0 <= following - cell.end <= _FRAGMENT
+        followed = followed or any(
+            _freeblock_end(image, data, cell.end + gap) for gap in range(_FRAGMENT + 1)
+        )
+        if cell.end > following:
+            sound = False
+        elif followed or last_sector <= cell.start:
+            sound = True
+        elif following == usable and usable - cell.end <= _FRAGMENT:
+            sound = True  # Nothing can follow; its contents are judged like any other cell's.
+        else:
+            sound = not contents.is_wrecked(data[last_sector : last_sector + SECTOR])
+            sound = sound and contents.reads_cleanly(image, cell, data, last_sector)
+        (carved.whole if sound else carved.cut).append(cell)
+    return carved

@@ -1,0 +1,154 @@
+"""Is a row whole? Its overflow chain must hold, and no sector of it be zeros or noise.
+
+SQLite keeps no checksums, so a value that was overwritten in place can be told only by its
+looks, and by the fact that disks fail in whole sectors.
+"""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .image import Image
+from .pages import SECTOR, Cell
+from .records import TEXT, class_of, read_header, size_of
+from .sniff import TEXT_BYTES
+
+BROKEN_CHAIN = "its overflow chain is broken"
+MISSING_BYTES = "part of it is missing from the file"
+OVERWRITTEN = "part of it is overwritten with zeros or noise"
+BAD_RECORD = "its record is malformed"
+_SHORTEST_EVIDENCE = 24
+
+
+class Verdict(NamedTuple):
+    fault: str = ""
+    certain: bool = True
+    """If False: with a fault, a healthy value could look the same; without, this one is such."""
+    pages: tuple[int, ...] = ()
+    """The overflow pages, as far as they hold."""
+
+
+def is_noise(span: bytes) -> bool:
+    """Random bytes use most values that they can, which text and b-tree pages do not."""
+    expected = 256 * (1 - (255 / 256) ** len(span))
+    odd = len(span.translate(None, TEXT_BYTES))
+    return len(set(span)) > 0.85 * expected and odd > len(span) // 8
+
+
+def is_wrecked(span: bytes) -> bool:
+    return not any(span) or is_noise(span)
+
+
+def looks_like_text(data: bytes, start: int, end: int) -> bool:
+    """A quick look at every eighth byte: neither zeros nor noise would pass."""
+    return not data[start:end:8].translate(None, TEXT_BYTES)
+
+
+def judge(image: Image, cell: Cell, data: bytes, *, by_looks: bool = True) -> Verdict:
+    if image.gaps and image.lacks(cell.page, cell.start, cell.end):
+        return Verdict(MISSING_BYTES)
+    first_sector = -(-cell.body // SECTOR) * SECTOR
+    plain = looks_like_text(data, first_sector, cell.local_end)
+    pages: list[int] = []
+    if cell.spills:
+        left = cell.size - (cell.local_end - cell.body)
+        for page, more, end in image.chain(cell):
+            left -= end - 4
+            following = int.from_bytes(more[:4])
+            if image.gaps and image.lacks(page, 0, end):
+                return Verdict(MISSING_BYTES, True, tuple(pages))
+            if following > image.page_count + 2**20 or bool(following) != bool(left):
+                return Verdict(BROKEN_CHAIN, True, tuple(pages))
+            pages.append(page)
+            plain = plain and looks_like_text(more, 4, end)
+        if left:
+            return Verdict(BROKEN_CHAIN, True, tuple(pages))
+    if (plain and cell.types) or not by_looks:
+        return Verdict("", True, tuple(pages))
+    return Verdict(*_overwritten(image, cell, data), tuple(pages))
+
+
+def _sectors(image: Image, cell: Cell, data: bytes) -> Iterator[bytes]:
+    """The payload, cut where the sectors of the file end."""
+    parts = [(data, cell.body, cell.local_end)]
+    for part in (parts, ((more, 4, end) for _, more, end in image.chain(cell))):
+        for page, start, end in part:
+            for at in range(start - start % SECTOR, end, SECTOR):
+                yield page[max(at, start) : min(at + SECTOR, end)]
+
+
+def _overwritten(image: Image, cell: Cell, data: bytes) -> tuple[str, bool]:
+    header = read_header(data[cell.body : cell.local_end] if cell.types else b"")
+    header = header or read_header(image.payload(cell, data))
+    if not header or header[2] != cell.size:
+        return BAD_RECORD, True
+    types, at, _ = header
+    sectors, sector, sector_start = _sectors(image, cell, data), b"", 0
+    suspected = mixed = False
+    for serial_type in types:
+        end = at + size_of(serial_type)
+        value = _Value(image.encoding, class_of(serial_type) == TEXT)
+        while at < end and serial_type > 11:
+            while sector_start + len(sector) <= at:
+                sector_start, sector = sector_start + len(sector), next(sectors)
+            span = sector[at - sector_start : end - sector_start]
+            value.add(span, aligned=at == sector_start)
+            at += len(span)
+        at = end
+        if value.is_text and value.wrecked and not value.strange:
+            return OVERWRITTEN, True
+        suspected = suspected or value.abrupt
+        mixed = mixed or bool(value.strange and (value.readable or value.wrecked))
+    return (OVERWRITTEN, False) if suspected else ("", not mixed)
+
+
+class _Value:
+    """Watches one value go by, sector after sector."""
+
+    def __init__(self, encoding: str, is_text: bool) -> None:
+        self.is_text = is_text
+        self.readable = self.strange = 0
+        self.wrecked = False
+        self.abrupt = False
+        """Whether it turns into zeros or noise exactly where a sector starts."""
+        self._decoder = codecs.getincrementaldecoder(encoding if is_text else "utf-8")("replace")
+        self._earlier = b""
+
+    def add(self, span: bytes, aligned: bool) -> None:
+        earlier, self._earlier = self._earlier, span
+        zeros = aligned and len(span) > 3 and span.count(0) == len(span)
+        if zeros and len(span) >= _SHORTEST_EVIDENCE and earlier and earlier[-8:].count(0) < 5:
+            self.abrupt = True
+        if not self.is_text and self.strange > 1:
+            self.wrecked = self.wrecked or zeros
+            return  # Binary data: noise cannot be told from it.
+        text = self._decoder.decode(span)
+        if aligned and self.wrecked:
+            text = text[3:]  # The damage may have cut a character.
+        if "\0" not in text and "\ufffd" not in text:
+            self.readable += len(span) >= _SHORTEST_EVIDENCE
+        elif zeros or (aligned and is_noise(span) and (self.readable or self.is_text)):
+            self.abrupt = self.abrupt or (self.readable > 0 and not self.strange)
+            self.wrecked = self.wrecked or len(span) >= _SHORTEST_EVIDENCE
+        else:
+            self.strange += 1
+
+
+def reads_cleanly(image: Image, cell: Cell, data: bytes, edge: int) -> bool:
+    """For a cell that reaches past `edge` into a sector known to be wrecked in part.
+
+    Only text can vouch for itself there.
+    """
+    header = read_header(data, cell.body)
+    if not header or cell.spills:
+        return cell.spills  # The pointer to a sound chain is the cell's last four bytes.
+    at = cell.body + header[1]
+    for serial_type in header[0]:
+        start, at = at, at + size_of(serial_type)
+        if at > max(start, edge) and serial_type > 11:
+            text = data[start:at].decode(image.encoding if serial_type & 1 else "utf-8", "replace")
+            if "\0" in text or "\ufffd" in text:
+                return False
+    return True
