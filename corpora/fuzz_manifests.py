@@ -51,7 +51,7 @@ def _check_index(document: dict[str, Any]) -> None:
     """Keys are distinct and canonical, and an entry matches itself after SQLite and an export."""
     found = index.entries_in(document, TARGET.index, Draft(TARGET), "main")
     assert len({item.key for item in found}) == len(found)
-    for key, fields, _ in found:
+    for key, fields, *_ in found:
         assert key.encode() and entries.canonical_key(key, "main", "main") == key
         stored = jsontext.object_in(jsontext.dump(fields))
         assert not entries.differing_fields(fields, stored)

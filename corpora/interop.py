@@ -12,13 +12,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from contextlib import closing
 from pathlib import Path
 from typing import Any
+
+import apsw
 
 from .interop_openclaw import NEW, OLD, OpenClaw, UnavailableError, install, leave_the_network
 from .transcripts import conversation, entry, header, jsonl, line, message, write_sessions
 
 MAIN = "agent:main:main"
+LONG = "a long message " * 2000
 failures: list[str] = []
 
 
@@ -40,6 +44,8 @@ def storemend(mode: str, state: Path, *more: str | Path) -> tuple[int, Any]:
     environment = {"PATH": os.environ["PATH"], "HOME": str(state.parent / "home")}
     words = [program, "session-sqlite", mode, "--state-dir", state, "--json", *more]
     done = subprocess.run(words, env=environment, capture_output=True, text=True)
+    if not done.stdout:
+        sys.exit(f"storemend {mode} printed no report:\n{done.stderr}")
     return done.returncode, json.loads(done.stdout)
 
 
@@ -52,6 +58,18 @@ def succeeds(claim: str, mode: str, state: Path, *more: str | Path) -> Any:
 def refuses(claim: str, state: Path) -> None:
     code, report = storemend("import", state)
     expect(claim, code == 2 and "(pid " in report["error"]["message"], report)
+
+
+def eventually(state: Path, rows: str) -> bool:
+    """Whether the agent database has such rows, within a minute."""
+    path = str(state / "agents/main/agent/openclaw-agent.sqlite")
+    for _ in range(60):
+        with closing(apsw.Connection(path)) as db:
+            db.set_busy_timeout(5000)
+            if db.execute(f"SELECT count(*) {rows}").get:
+                return True
+        time.sleep(1)
+    return False
 
 
 def counting(word: str, *numbers: int) -> list[str]:
@@ -127,6 +145,10 @@ def upgrade_and_downgrade(folder: Path) -> None:
     write_sessions(state, None, {"a-plain.jsonl": jsonl(grown)})
     forked = [*conversation("a-bare", 6, "abare"), message("late", "m3", "abare fork")]
     write_sessions(state, None, {"a-bare.jsonl": jsonl(forked[1:])})
+    long_ago = conversation("c-cold", word="ccold")
+    index = json.loads((state / "agents/main/sessions/sessions.json").read_bytes())
+    index["agent:main:ccold"] = entry("c-cold")
+    write_sessions(state, index, {"c-cold.jsonl": jsonl(long_ago)})
     done = succeeds("import into the Gateway's own database", "import", state)
     expect("it stays at version 23", done.get("schemaVersionAfter") == 23, done)
     with new.serving():
@@ -137,6 +159,12 @@ def upgrade_and_downgrade(folder: Path) -> None:
         shown = new.history("agent:main:abare")
         expect_text("an older branch does not hide it", shown, "abare 6", absent="abare fork")
         expect_text("newer history stays", new.history("agent:main:atorn"), "atorn 1", "and then?")
+        new.say("agent:main:born", LONG)
+        new.call("sessions.storage.run")
+        frozen = eventually(state, "FROM session_transcript_cold_archives")
+        expect("the Gateway moved an old session to a cold archive", frozen)
+    packed = eventually(state, "FROM transcript_events WHERE event_zstd NOT NULL")
+    expect("the Gateway compressed an event", packed)
     succeeds("validate passes after both imports", "validate", state)
     succeeds("compact", "compact", state)
 
@@ -148,7 +176,10 @@ def upgrade_and_downgrade(folder: Path) -> None:
             "old Gateway: serves a conversation begun in SQLite",
             old.history("agent:main:born"),
             "begun in SQLite",
+            LONG[:200],
         )
+        shown = old.history("agent:main:ccold")
+        expect_text("old Gateway: serves one from a cold archive", shown, *counting("ccold"))
         expect_text(
             "old Gateway: serves a migrated one, with its new turn",
             old.history("agent:main:atorn"),
@@ -188,10 +219,12 @@ def each_restores_the_other(folder: Path) -> None:
         expect_text("the old Gateway runs beside our version 1", sent, "aplain 1", "still here?")
 
     write_varied(theirs, "a")
-    before = legacy_files(theirs)
     for name in ("a-twin.jsonl", "a-bare.jsonl"):  # Its import would stop at these.
         (theirs / "agents/main/sessions" / name).unlink()
-        del before[name]
+    index = json.loads(legacy_files(theirs)["sessions.json"])
+    del index["aAlias"]  # It would store this key as it is, and its Gateway then not start.
+    write_sessions(theirs, index, {})
+    before = legacy_files(theirs)
     done = OpenClaw(NEW, theirs).run("doctor", "--session-sqlite", "import", "--json")
     expect(
         "its import", done.returncode == 0 and not legacy_files(theirs), done.stdout + done.stderr

@@ -144,6 +144,9 @@ class OpenClaw:
             "logging": {"file": str(self.beside / "log")},
         }
         settings["models"]["pricing" if self.release == OLD else "catalogRefresh"] = off
+        if self.release == NEW:
+            cold = {"enabled": True, "afterDays": 30}
+            settings["session"] = {"maintenance": {"mode": "warn", "coldStorage": cold}}
         (self.beside / "config.json").write_text(json.dumps(settings))
 
     def run(self, *words: str) -> subprocess.CompletedProcess[str]:

@@ -23,6 +23,8 @@ class Entry(NamedTuple):
     """In the spelling of the SQLite release."""
     file: str | None = None
     """The `sessionFile` that the index gave."""
+    old_key: str | None = None
+    """The key as the index spells it."""
 
 
 def read_index(path: Path, draft: Draft, main_key: str) -> list[Entry]:
@@ -47,7 +49,7 @@ def entries_in(document: Object, path: Path, draft: Draft, main_key: str) -> lis
             message = "the key was respelled as the new release requires"
             draft.notice("entry_renamed", message, session_key=canonical)
         fields = entries.for_sqlite(legacy | {"sessionId": session_id}, agent, main_key)
-        found.append(Entry(canonical, fields, name_in(legacy.get("sessionFile"))))
+        found.append(Entry(canonical, fields, name_in(legacy.get("sessionFile")), name_in(key)))
     return _under_distinct_keys(found, draft)
 
 

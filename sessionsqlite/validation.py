@@ -14,7 +14,7 @@ from .draft import Draft
 from .history import History
 from .index import Entry
 from .inventory import Session, take_inventory
-from .jsontext import milliseconds
+from .jsontext import Object, milliseconds
 from .manifest import Move
 from .merging import meter
 from .originals import sha256_of
@@ -86,7 +86,7 @@ class _Comparison:
             self._compare_events(session, advance)
 
     def _compare_entry(self, entry: Entry) -> None:
-        expected, stored = entry.fields, self._database.entry(entry.key)
+        expected, stored = entry.fields, self._database.entry(entry.key) or self._as_spelled(entry)
         superseded = (milliseconds(stored.get("updatedAt")) or 0) > expected["updatedAt"]
         if stored and stored.get("sessionId") != expected["sessionId"]:
             aside = entries.recovered_key(self._draft.target.agent, expected["sessionId"])
@@ -102,6 +102,18 @@ class _Comparison:
             self._draft.count(validated_entries=1)
             return
         self._draft.block(code, message, self._next_action, session_key=entry.key)
+
+    def _as_spelled(self, entry: Entry) -> Object:
+        """OpenClaw's importer stores an old key as it is, and leaves its respelling for later."""
+        if not (stored := self._database.entry(entry.old_key) if entry.old_key else {}):
+            return {}
+        self._draft.warn(
+            "entry_key_outdated",
+            "SQLite has the entry under its old key, with which the Gateway will not start",
+            session_key=entry.old_key,
+            next_action="openclaw doctor --fix",
+        )
+        return entries.for_sqlite(stored, self._draft.target.agent, self._database.main_key)
 
     def _compare_events(self, session: Session, advance: Callable[[int], None]) -> None:
         if not (file := session.transcript):

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import count
 from typing import Any
 
 import apsw
@@ -17,6 +18,8 @@ from .jsontext import Object, dump, milliseconds, name_in
 from .transcript import Event
 
 _BATCH_CHARACTERS = 500_000
+_MOST_STEPS = 50_000_000  # Of SQLite's, for one batch, which takes well under a million.
+_TICK = 20_000
 _FIRST_TABLES = """
 CREATE TABLE IF NOT EXISTS schema_meta (
   meta_key TEXT NOT NULL PRIMARY KEY, role TEXT NOT NULL, schema_version INTEGER NOT NULL,
@@ -129,9 +132,7 @@ class Writer(Rehearsal):
         if self._database.has_nodes:
             self._put("session_nodes", row | _node_columns(entry), replace_by="session_key")
             # A trigger resets this after every insert, and OpenClaw refuses a row without it.
-            self._db.execute(
-                "UPDATE session_nodes SET entry_valid = 1 WHERE session_key = ?", (key,)
-            )
+            self._execute("UPDATE session_nodes SET entry_valid = 1 WHERE session_key = ?", (key,))
         else:
             row["session_id"] = entry["sessionId"]
             self._put("session_entries", row, replace_by="session_key")
@@ -151,7 +152,26 @@ class Writer(Rehearsal):
         if replace_by:  # Not REPLACE, which would delete the rows that hang on this one.
             changes = ", ".join(f"{name} = excluded.{name}" for name in row if name != replace_by)
             sql += f" ON CONFLICT ({replace_by}) DO UPDATE SET {changes}"
-        self._db.execute(sql, tuple(row.values()))
+        self._execute(sql, tuple(row.values()))
+
+    def _execute(self, sql: str, values: tuple[Any, ...]) -> None:
+        self._execute_many(sql, [values])
+
+    def _execute_many(self, sql: str, rows: list[Any]) -> None:
+        """A trigger is the store's own code, and may never end."""
+        ticks = count()
+        self._db.set_progress_handler(lambda: next(ticks) > _MOST_STEPS // _TICK, _TICK, id=self)
+        try:
+            self._db.executemany(sql, rows)
+        except apsw.InterruptError:
+            raise RefusedError(
+                "sqlite_schema_unsupported",
+                "a trigger in the database does not come to an end",
+                "Drop the triggers that are not OpenClaw's, then run the same command again.",
+                file=self._database.target.database,
+            ) from None
+        finally:
+            self._db.set_progress_handler(None, id=self)
 
     def add_events(self, session_id: str, kept: set[int], rows: Iterable[tuple[int, Event]]) -> int:
         """`kept` holds the numbers of the events that the session has already."""
@@ -184,8 +204,8 @@ class Writer(Rehearsal):
         return receipt.events
 
     def _flush(self, events: list[Any], identities: list[Any], receipt: _Receipt) -> None:
-        self._db.executemany(_ADD_EVENT, events)
-        self._db.executemany(_ADD_IDENTITY, identities)
+        self._execute_many(_ADD_EVENT, events)
+        self._execute_many(_ADD_IDENTITY, identities)
         receipt.events += len(events)
         receipt.identities += len(identities)
         events.clear()
@@ -196,8 +216,17 @@ class Writer(Rehearsal):
         now = time.time_ns() // 1_000_000
         mark = {"session_id": session_id, "generation": os.urandom(16).hex(), "updated_at": now}
         self._put("transcript_rewrite_watermarks", mark, replace_by="session_id")
-        self._db.execute(
+        self._execute(
             "UPDATE session_transcript_index_state SET needs_rebuild = 1 WHERE session_id = ?",
+            (session_id,),
+        )
+        # It leaves a session without this time out of its memory index and its cold storage.
+        self._execute(
+            "UPDATE session_windows SET transcript_updated_at = max("
+            "coalesce(transcript_updated_at, 0), "
+            "(SELECT max(created_at) FROM transcript_events WHERE session_id = ?1)), "
+            "transcript_observed_at = coalesce(transcript_observed_at, updated_at) "
+            "WHERE session_id = ?1",
             (session_id,),
         )
 
