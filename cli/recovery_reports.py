@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from datetime import datetime
 
 from ..recovery.reports import FileChange, Inspection, Listing, Outcome, Prunable, Recovery
-from ..recovery.runs import next_command, some
+from ..recovery.wording import next_command, some
 from ..store.text import command, counted
 from .output import age, heading, say, size, table
 

@@ -1,17 +1,17 @@
-"""Bonsai's runs, from its database and its refs. Nothing of Bonsai's is ever written."""
+"""Bonsai's runs as its database has them. Nothing of Bonsai's is ever written."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import apsw
 
-from ..store.errors import StoremendError
-from .git import Git
-from .linked import home_of
-from .runs import CLOSED, VALID_ID
+from ..store.errors import StoreBusyError, StoremendError
+from .layout import CLOSED, VALID_ID
+from .linked import bonsai_home
 
 TOOL = "bonsai"
 REFS = "refs/bonsai/recovery"
@@ -37,39 +37,47 @@ class Point(NamedTuple):
     error: str | None
 
 
-def points(warnings: list[str]) -> dict[str, Point]:
-    """The rows that can be read."""
-    database = home_of("BONSAI_HOME", "~/.bonsai") / "bonsai.db"
-    found: dict[str, Point] = {}
-    now = int(time.time() * 1000)
-    try:
-        if not database.exists():
-            return found
-        from ..store.reading import reading
+class Database(NamedTuple):
+    """The rows that could be read, and why there may be more."""
 
-        with reading(database) as db:
-            if not db.table_exists("main", "recovery_points"):
-                return found
-            for name, state, source, path, staged, session, born, error in db.execute(_POINTS):
-                if not source or not VALID_ID.fullmatch(name or ""):
-                    continue
-                if state == "active":
-                    beating = db.execute(_BEATING, (session, now - _HEARTBEAT_MS)).fetchall()
-                    state = "running" if beating or now - born < _GRACE_MS else "interrupted"
-                elif state not in (*CLOSED, "ready"):
-                    state = "failed"
-                worktree = Path(path).resolve() if path else None
-                found[name] = Point(name, state, Path(source), worktree, staged, born / 1000, error)
-    except (StoremendError, OSError, ValueError, apsw.Error) as error:
-        warnings.append(
-            f"{database} cannot be read ({error}), so Bonsai's runs are shown from its refs, "
-            "which do not tell whether one is still live"
-        )
-    return found
+    points: dict[str, Point]
+    warning: str | None = None
+    busy: bool = False
+    """Bonsai is at work in it, so any run without a result may be live."""
+
+    @classmethod
+    def read(cls) -> Database:
+        path = bonsai_home() / "bonsai.db"
+        points: dict[str, Point] = {}
+        try:
+            for point in _points(path) if path.exists() else ():
+                points[point.id] = point
+        except (StoreBusyError, apsw.BusyError) as error:
+            warning = f"{path} is busy ({error}), so Bonsai's unfinished runs count as live"
+            return cls(points, warning, busy=True)
+        except (StoremendError, OSError, ValueError, apsw.Error) as error:
+            warning = (
+                f"{path} cannot be read ({error}), so Bonsai's runs are shown from its refs, "
+                "which do not tell whether one is still live"
+            )
+            return cls(points, warning)
+        return cls(points)
 
 
-def lost_baseline(git: Git, run_id: str) -> str | None:
-    """Without its ref, the baseline is still in the history of the run's worktree."""
-    subject = f"--grep=Bonsai recovery {run_id}: baseline"
-    answer = git.call("rev-list", "-1", "--fixed-strings", subject, "HEAD", "--", accept=(0, 128))
-    return answer.stdout.decode().strip() or None
+def _points(path: Path) -> Iterator[Point]:
+    from ..store.reading import reading
+
+    with reading(path) as db:
+        if not db.table_exists("main", "recovery_points"):
+            return
+        now = int(time.time() * 1000)
+        for name, state, source, folder, staged, session, born, error in db.execute(_POINTS):
+            if not source or not VALID_ID.fullmatch(name or ""):
+                continue
+            if state == "active":
+                beating = db.execute(_BEATING, (session, now - _HEARTBEAT_MS)).fetchall()
+                state = "running" if beating or now - born < _GRACE_MS else "interrupted"
+            elif state not in (*CLOSED, "ready"):
+                state = "failed"
+            worktree = Path(folder) if folder else None
+            yield Point(name, state, Path(source), worktree, staged, born / 1000, error)

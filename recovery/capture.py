@@ -9,8 +9,10 @@ from pathlib import Path
 from ..store import files
 from ..store.errors import StoremendError
 from . import records, snapshots, trees
-from .git import Checkout, Git, pointed_at, try_locate
-from .runs import OURS, Result, Run
+from .git import Checkout, Git, try_locate
+from .layout import OURS
+from .linked import pointed_at
+from .runs import Result, Run
 
 _MOST_IGNORED = 200
 

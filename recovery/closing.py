@@ -13,9 +13,11 @@ from ..store.errors import StoreBusyError, StoremendError, explained
 from . import discovery, linked, records, trees
 from .capture import capture, source_of, working_folder
 from .describing import describe
-from .git import Git, execute, opened, pointed_at, require_git
+from .git import Git, execute, opened, require_git
+from .layout import CLOSED
+from .linked import pointed_at
 from .reports import Outcome
-from .runs import CLOSED, Run
+from .runs import Run
 
 
 @explained()

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 from datetime import UTC, datetime
 
-from ..store.text import command
+from .layout import CLOSED, FINISHED
 from .reports import Recovery
-from .runs import CLOSED, Result, Run, some
+from .runs import Result, Run
+from .wording import some
 
 _LAST_DATE = 253_402_300_799
 
@@ -47,7 +48,7 @@ def _next_step(run: Run, state: str, result: Result | None) -> str | None:
         return None
     if run.half_merged:
         return run.step("merge")
-    if state in (*CLOSED, "pruning"):
+    if state in FINISHED:
         return run.step("prune") if run.is_ours or state == "pruning" else None
     if not run.began:
         return run.step("discard")
@@ -60,11 +61,11 @@ def _notes(run: Run, result: Result | None, *, gone: bool) -> list[str]:
     if not os.path.exists(run.repository):
         notes.append(
             f"Its repository, {run.repository}, is gone. "
-            f"If it was moved, run `{command('storemend', 'recovery', 'list')}` there."
+            "If it was moved, run `storemend recovery list` there."
         )
     if not run.began and run.state != "running":
         notes.append("It was stopped before its command began.")
-    elif gone and run.began and run.state not in (*CLOSED, "pruning"):
+    elif gone and run.began and run.state not in FINISHED:
         notes.append("Its folder is gone: only what was captured, committed or staged is left.")
     if run.half_merged:
         notes.append(f"A merge stopped halfway; `{run.step('merge')}` finishes it.")

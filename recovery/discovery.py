@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from ..store.errors import StoremendError
 from . import bonsai, linked, records
-from .git import Checkout, Git, locate, opened, pointed_at, try_locate
-from .linked import Worktree
-from .runs import CLOSED, OUR_REFS, OURS, VALID_ID, Result, Run, Start, some, worktree_of
+from .git import Checkout, Git, locate, opened, try_locate
+from .layout import CLOSED, FINISHED, OUR_REFS, OURS, VALID_ID, is_alive, worktree_name, worktree_of
+from .linked import Worktree, pointed_at
+from .runs import Result, Run, Start
+from .wording import some
 
 _REF_FORMAT = "--format=%(refname) %(objectname) %(tree) %(committerdate:unix) %(parent)"
 
@@ -34,7 +36,10 @@ def discover(here: Checkout | None, *, everywhere: bool) -> Found:
     """Every candidate, unmeasured: a linked worktree may yet prove to hold no work."""
     found = Found()
     recorded = records.load_all(found.warnings)
-    points = bonsai.points(found.warnings)
+    database = bonsai.Database.read()
+    points = database.points
+    if database.warning:
+        found.warnings.append(database.warning)
     places = {point.source for point in points.values() if point.state not in CLOSED}
     owners = {place: owner.repository for place in places if (owner := try_locate(place))}
     repositories = [here.repository] if here else []
@@ -51,7 +56,7 @@ def discover(here: Checkout | None, *, everywhere: bool) -> Found:
         try:
             if repository.is_dir():
                 with opened(repository, looking=True) as git:
-                    for run in _runs_of(git, here, recorded, points, own_points):
+                    for run in _runs_of(git, here, recorded, database, own_points):
                         runs.setdefault(run.id, run)
         except (StoremendError, OSError) as error:
             found.warnings.append(f"{repository} cannot be read: {error}")
@@ -104,7 +109,7 @@ def with_record(run: Run, recorded: Run | None) -> Run:
         if recorded.repository.is_dir():
             return recorded
         return replace(recorded, repository=run.repository, source=run.source, git_dir=run.git_dir)
-    settled = recorded.state in CLOSED or recorded.state == "pruning"
+    settled = recorded.state in FINISHED
     return replace(
         run,
         state=recorded.state if settled and run.state != "running" else run.state,
@@ -132,14 +137,20 @@ def _runs_of(
     git: Git,
     here: Checkout | None,
     recorded: dict[str, Run],
-    points: dict[str, bonsai.Point],
+    database: bonsai.Database,
     own_points: Iterable[bonsai.Point],
 ) -> Iterator[Run]:
     repository = git.repository
     main = try_locate(repository.parent if repository.name == ".git" else repository)
-    candidates = [c.top for c in (here, main) if c and c.repository == repository]
     worktrees = {worktree.git_dir.name: worktree for worktree in linked.registered(repository)}
     places = linked.tool_places()
+    # The user's own working tree is the source: never an agent's, even if they stand in it.
+    candidates = [
+        checkout.top
+        for checkout in (here, main)
+        if checkout and checkout.repository == repository
+        if checkout is main or linked.tool_of(checkout.top, places) == linked.PLAIN
+    ]
 
     def new(run_id: str, tool: str, created: float, worktree: Worktree | None) -> Run:
         git_dir, path = worktree or (None, None)
@@ -172,11 +183,11 @@ def _runs_of(
     ]
     for run_id in dict.fromkeys(bonsai_ids):
         run = from_refs(run_id, bonsai.TOOL, bonsai_refs.get(run_id, {}), run_id)
-        yield with_record(_as_bonsai_has_it(git, run, points.get(run_id)), recorded.get(run_id))
+        yield with_record(_as_bonsai_has_it(git, run, database), recorded.get(run_id))
 
     our_refs = _refs_by_run(git, OUR_REFS)
     for run_id in dict.fromkeys([*our_refs, *recorded]):
-        record, name = recorded.get(run_id), f"storemend-{run_id}"
+        record, name = recorded.get(run_id), worktree_name(run_id)
         if record and record.tool != OURS:
             continue
         if record and record.is_ours and record.repository == repository:
@@ -185,7 +196,7 @@ def _runs_of(
         elif "baseline" in our_refs.get(run_id, ()):
             run = from_refs(run_id, OURS, our_refs[run_id], name)
             run = replace(run, worktree=run.worktree or worktree_of(run_id))
-            if run.worktree and records.is_alive(run.worktree.parent):
+            if run.worktree and is_alive(run.worktree.parent):
                 run = replace(run, state="running")
             note = "Its record is lost or in another data folder, so it is shown from its refs."
             yield with_record(replace(run, notes=(note,)), record)
@@ -207,23 +218,30 @@ def _refs_by_run(git: Git, root: str) -> dict[str, dict[str, _Commit]]:
     return dict(found)
 
 
-def _as_bonsai_has_it(git: Git, run: Run, point: bonsai.Point | None) -> Run:
+def _as_bonsai_has_it(git: Git, run: Run, database: bonsai.Database) -> Run:
     if not run.start:
         baseline = run.result and run.result.tip
         if not baseline and run.git_dir:
-            baseline = bonsai.lost_baseline(git.at(run.git_dir), run.id)
+            baseline = _lost_baseline(git.at(run.git_dir), run.id)
         if baseline:
             run = replace(
                 run, start=Start(baseline, git.resolve(f"{baseline}^"), None, None, baseline)
             )
-    if not point:
-        return run
+    if not (point := database.points.get(run.id)):
+        return replace(run, state="running") if database.busy and not run.result else run
     return replace(
         run,
         state=point.state,
         created=point.created,
         source=point.source,
-        worktree=run.worktree or point.worktree,
+        worktree=run.worktree or (point.worktree and point.worktree.resolve()),
         start=run.start and replace(run.start, staged=point.staged),
         notes=(f"Bonsai says: {point.error}",) if point.error else (),
     )
+
+
+def _lost_baseline(git: Git, run_id: str) -> str | None:
+    """Without its ref, Bonsai's baseline is still in the history of the run's worktree."""
+    subject = f"--grep=Bonsai recovery {run_id}: baseline"
+    answer = git.call("rev-list", "-1", "--fixed-strings", subject, "HEAD", "--", accept=(0, 128))
+    return answer.stdout.decode().strip() or None

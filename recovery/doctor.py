@@ -1,30 +1,31 @@
-"""The doctor's check of git. With no sign of a run, it imports next to nothing."""
+"""The doctor's check of git. It must be quick, so it reads states and asks git nothing more."""
 
 from __future__ import annotations
 
+import json
 import os
+from contextlib import suppress
 from pathlib import Path
 
-from ..store import system
 from ..store.checks import Check
-from ..store.errors import StoremendError
 from ..store.text import counted
-from . import version
+from . import bonsai, layout, linked, version
 
-_SEE = "`storemend recovery list --all`"
+_SEE = "see `storemend recovery list --all`"
 
 
 def git_check(folder: Path) -> Check:
     """Only the worktree commands need git, so its lack fails only where a run is waiting."""
     installed = version.installed()
     shortfall = version.shortfall(installed)
-    waiting, others = _open_runs(folder, with_git=not shortfall) if _any_sign(folder) else ([], 0)
+    states = _states()
+    waiting = sorted(name for name, state in states.items() if _awaits_decision(state))
     notes = []
     if waiting:
         verb = "awaits" if len(waiting) == 1 else "await"
-        notes.append(f"{counted(len(waiting), 'run')} {verb} a decision: see {_SEE}")
-    if others:
-        notes.append(f"{counted(others, 'linked worktree')} may hold unmerged work: see {_SEE}")
+        notes.append(f"{counted(len(waiting), 'run')} {verb} a decision: {_SEE}")
+    if others := _other_worktrees(folder, states):
+        notes.append(f"{counted(others, 'linked worktree')} may hold unmerged work: {_SEE}")
     details = {"version": installed, "awaiting_decision": waiting}
     if shortfall and waiting:
         return Check("git", "Git", False, shortfall, version.INSTALL, tuple(notes), details=details)
@@ -34,33 +35,39 @@ def git_check(folder: Path) -> Check:
     return Check("git", "Git", True, summary, notes=tuple(notes), details=details)
 
 
-def _any_sign(folder: Path) -> bool:
-    bonsai = Path(os.environ.get("BONSAI_HOME") or "~/.bonsai").expanduser()
-    places = [system.data_folder() / "recovery", bonsai / "worktrees"]
-    folder = folder.absolute()
-    for git_dir in (parent / ".git" for parent in (folder, *folder.parents)):
-        if os.path.isfile(git_dir):
-            return True
-        if os.path.isdir(git_dir):
-            places += [git_dir / "worktrees", git_dir / "refs/bonsai"]
-            break
-    return any(os.access(place, os.R_OK) and any(place.glob("*")) for place in places)
+def _awaits_decision(state: str) -> bool:
+    return state not in (*layout.FINISHED, "running")
 
 
-def _open_runs(folder: Path, *, with_git: bool) -> tuple[list[str], int]:
-    """The ids that await a decision, and how many other worktrees there are, unexamined."""
-    from . import discovery, records
-    from .git import try_locate
-    from .runs import CLOSED
+def _states() -> dict[str, str]:
+    """Of Bonsai's runs and of all that have a record of ours. Either side may close a run."""
+    states = {point.id: point.state for point in bonsai.Database.read().points.values()}
+    with suppress(OSError):
+        for folder in layout.run_folders():
+            if _awaits_decision(states.get(folder.name, "")) and (state := _recorded(folder)):
+                states[folder.name] = state
+    return states
 
+
+def _recorded(folder: Path) -> str | None:
     try:
-        runs = records.load_all([])
-        if with_git:
-            runs |= {
-                run.id: run for run in discovery.discover(try_locate(folder), everywhere=False).runs
-            }
-    except (StoremendError, OSError):
-        return [], 0
-    undecided = [run for run in runs.values() if run.state not in (*CLOSED, "running", "pruning")]
-    waiting = sorted(run.id for run in undecided if run.start)
-    return waiting, len(undecided) - len(waiting)
+        state = str(json.loads((folder / layout.RECORD).read_bytes())["state"])
+        return "interrupted" if state == "running" and not layout.is_alive(folder) else state
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, LookupError, TypeError):
+        return "unreadable"
+
+
+def _other_worktrees(folder: Path, known: dict[str, str]) -> int:
+    """How many more the repository around a folder has, whether or not they hold work."""
+    names = {*known, *map(layout.worktree_name, known)}
+    with suppress(OSError):
+        for top in (start := folder.resolve(), *start.parents):
+            if os.path.exists(link := top / ".git"):
+                git_dir = linked.pointed_at(link) or link
+                return sum(
+                    found.path != top and found.git_dir.name not in names and found.id not in names
+                    for found in linked.registered(linked.repository_of(git_dir))
+                )
+    return 0

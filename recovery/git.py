@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
+import signal
 import subprocess
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from typing import NamedTuple
 from ..store import files
 from ..store.errors import StoremendError, explain
 from . import version
+from .linked import repository_of
 
 _SETTINGS = {
     "core.hooksPath": os.devnull,
@@ -54,7 +56,31 @@ class Checkout(NamedTuple):
     top: Path
     git_dir: Path
     repository: Path
-    """The git folder that all of its worktrees share."""
+
+
+class Crew:
+    """The git processes of other threads, which Ctrl-C does not interrupt."""
+
+    def __init__(self) -> None:
+        self._working: set[int] = set()
+        self._dismissed = False
+
+    @contextmanager
+    def including(self, group: int) -> Iterator[None]:
+        self._working.add(group)
+        try:
+            if self._dismissed:
+                self.dismiss()
+            yield
+        finally:
+            self._working.discard(group)
+
+    def dismiss(self) -> None:
+        """End them, and the filters that they started, and any that start from now on."""
+        self._dismissed = True
+        for group in self._working.copy():
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, signal.SIGTERM)
 
 
 def execute(
@@ -65,16 +91,19 @@ def execute(
     variables: Mapping[str, str | Path] | None = None,
     settings: Mapping[str, str | Path] | None = None,
     accept: Collection[int] = (0,),
+    crew: Crew | None = None,
 ) -> subprocess.CompletedProcess[bytes]:
     options = [f"{name}={value}" for name, value in {**_SETTINGS, **(settings or {})}.items()]
     line = ["git", *(word for option in options for word in ("-c", option)), "-C", folder, *words]
     environment = {**version.clean_environment(), **_VARIABLES, **(variables or {})}
-    pipe = subprocess.PIPE
+    pipe, group = subprocess.PIPE, 0 if crew else None
     try:
-        process = subprocess.Popen(line, env=environment, stdin=pipe, stdout=pipe, stderr=pipe)
+        process = subprocess.Popen(
+            line, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, process_group=group
+        )
     except FileNotFoundError:
         raise StoremendError("git is not installed", version.INSTALL) from None
-    with process:
+    with process, crew.including(process.pid) if crew else nullcontext():
         try:
             out, err = process.communicate(stdin)
         except BaseException:
@@ -116,7 +145,7 @@ def locate(folder: Path) -> Checkout:
             "Change to a repository, or make one with `git init`. "
             "`storemend recovery list --all` works anywhere.",
         ) from None
-    return Checkout(top, git_dir, pointed_at(git_dir / "commondir") or git_dir)
+    return Checkout(top, git_dir, repository_of(git_dir))
 
 
 def try_locate(folder: Path) -> Checkout | None:
@@ -124,15 +153,6 @@ def try_locate(folder: Path) -> Checkout | None:
         return locate(folder)
     except StoremendError:
         return None
-
-
-def pointed_at(link: Path) -> Path | None:
-    """The path in one of the one-line files by which git links a worktree."""
-    try:
-        target = os.fsdecode(link.read_bytes()).removeprefix("gitdir: ").removesuffix("\n")
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return None
-    return Path(os.path.realpath(link.parent / target)) if target and "\0" not in target else None
 
 
 def fields(output: bytes) -> list[str]:
@@ -152,9 +172,14 @@ class Git:
     looking: bool
     git_dir: Path
     work_tree: Path | None = None
+    crew: Crew | None = None
+    _answers: dict[tuple[str, ...], bytes] = field(default_factory=dict)
 
     def at(self, git_dir: Path, work_tree: Path | None = None) -> Git:
         return replace(self, git_dir=git_dir, work_tree=work_tree)
+
+    def within(self, crew: Crew) -> Git:
+        return replace(self, crew=crew)
 
     def scratch_path(self) -> Path:
         return self.scratch / str(next(_scratch_numbers))
@@ -188,11 +213,23 @@ class Git:
             files.step("git", self.work_tree or self.repository)
         folder = self.work_tree or self.scratch
         return execute(
-            folder, words, stdin=stdin, variables=variables, settings=settings, accept=accept
+            folder,
+            words,
+            stdin=stdin,
+            variables=variables,
+            settings=settings,
+            accept=accept,
+            crew=self.crew,
         )
 
     def read(self, *words: str | Path, stdin: bytes = b"", index: Path | None = None) -> bytes:
         return self.call(*words, stdin=stdin, index=index).stdout
+
+    def recall(self, *words: str) -> bytes:
+        """Read what cannot change, because the words name objects by their ids."""
+        if words not in self._answers:
+            self._answers[words] = self.read(*words)
+        return self._answers[words]
 
     def write(self, *words: str | Path, stdin: bytes = b"", index: Path | None = None) -> bytes:
         return self.call(*words, stdin=stdin, index=index, writes=True).stdout

@@ -14,9 +14,10 @@ from .capture import captured_result, measured, observe, source_of
 from .closing import require_repository
 from .describing import describe
 from .git import Git, opened, require_git
+from .layout import CLOSED
 from .merging import choose, no_source
 from .reports import Inspection, Listing, Recovery
-from .runs import CLOSED, Result, Run
+from .runs import Result, Run
 
 
 @explained()

@@ -13,7 +13,8 @@ from .closing import claimed, close
 from .git import Git
 from .planning import Plan, plan
 from .reports import FileChange, Outcome
-from .runs import Merge, Result, Run, some
+from .runs import Merge, Result, Run
+from .wording import some
 
 
 class MergeRefusedError(StoremendError):

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from . import applying, bonsai, snapshots, trees
 from .git import Git
-from .runs import Merge, Result, Run, Start, some
+from .runs import Merge, Result, Run, Start
 from .snapshots import Snapshot
 from .threeway import three_way
+from .wording import some
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,9 @@ from ..store.errors import StoreBusyError, StoremendError, explained
 from . import discovery, linked, records
 from .capture import set_refs
 from .git import opened, require_git
+from .layout import ALIVE, FINISHED, RECORD, run_folders
 from .reports import Prunable
-from .runs import CLOSED, Run
+from .runs import Run
 
 
 @explained()
@@ -43,12 +44,12 @@ def prune_recoveries(folder: Path, run_ids: Sequence[str]) -> None:
             run = discovery.with_record(run, recorded)
             _require_prunable(run)
             erase(records.save(replace(run, state="pruning")))
-    for leftover in records.folders():
+    for leftover in run_folders():
         _remove_if_unused(leftover)
 
 
 def _reason_to_stay(run: Run) -> tuple[str, str] | None:
-    if run.state not in (*CLOSED, "pruning") or not (run.folder / records.RECORD).exists():
+    if run.state not in FINISHED or not (run.folder / RECORD).exists():
         return f"run {run.id} is not closed", f"Merge or keep it, or run `{run.step('discard')}`."
     if run.half_merged:
         return f"run {run.id} is half merged", f"Finish with `{run.step('merge')}`."
@@ -111,7 +112,7 @@ def erase(run: Run) -> None:
             set_refs(git, run, {ref.removeprefix(run.ref("")): None for ref in refs})
     for folder in _folders(run):
         if folder == run.folder:
-            for path in sorted(folder.iterdir(), key=lambda path: path.name == records.RECORD):
+            for path in sorted(folder.iterdir(), key=lambda path: path.name == RECORD):
                 _remove(path)
         _remove(folder)
 
@@ -122,7 +123,7 @@ def _remove(top: Path) -> None:
     except PermissionError:
         # Some tools make their caches read-only.
         sealed = False
-        for path, details in _below(top):
+        for path, details in _below(top) if os.path.lexists(top) else ():
             if stat.S_ISDIR(details.st_mode) and ~details.st_mode & stat.S_IRWXU:
                 files.set_access(path, stat.S_IRWXU, (details.st_uid, details.st_gid))
                 sealed = True
@@ -135,5 +136,5 @@ def _remove_if_unused(folder: Path) -> None:
     """A command that was killed before it wrote a record leaves a folder with nothing in it."""
     with suppress(StoreBusyError, FileNotFoundError), records.exclusively(folder, folder.name):
         files.sweep(folder)
-        if folder.is_dir() and set(os.listdir(folder)) <= {records.ALIVE}:
+        if folder.is_dir() and set(os.listdir(folder)) <= {ALIVE}:
             files.remove_own(folder)

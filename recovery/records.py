@@ -12,11 +12,11 @@ from typing import Any
 
 from ..store import files, system
 from ..store.errors import StoreBusyError, StoremendError
+from .layout import OURS, RECORD, is_alive, run_folders, runs_folder, worktree_of
 from .reports import Size
-from .runs import OURS, VALID_ID, Merge, Result, Run, Start, runs_folder, worktree_of
+from .runs import Merge, Result, Run, Start
 
 FORMAT_VERSION = 1
-RECORD, ALIVE = "record.json", "alive"
 _PATHS = ("repository", "source", "worktree", "git_dir")
 
 
@@ -69,30 +69,15 @@ def _parsed(document: dict[str, Any]) -> Run:
     return run
 
 
-def folders() -> list[Path]:
-    root = runs_folder()
-    return sorted(p for p in root.iterdir() if VALID_ID.fullmatch(p.name)) if root.is_dir() else []
-
-
 def load_all(warnings: list[str]) -> dict[str, Run]:
     found = {}
-    for folder in folders():
+    for folder in run_folders():
         try:
             if run := load(folder.name):
                 found[run.id] = run
         except (StoremendError, OSError) as error:
             warnings.append(str(error))
     return found
-
-
-def is_alive(folder: Path) -> bool:
-    try:
-        with system.held(folder / ALIVE, shared=True):
-            return False
-    except FileNotFoundError:
-        return False
-    except BlockingIOError:
-        return True
 
 
 @contextmanager

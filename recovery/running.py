@@ -15,11 +15,13 @@ from . import child, records, snapshots, trees
 from .capture import capture, set_refs
 from .describing import describe
 from .git import Checkout, Git, locate, opened, require_git
+from .layout import ALIVE, OURS, runs_folder, worktree_of
 from .populating import populate
 from .pruning import erase
 from .reports import Recovery
-from .runs import OURS, Run, Start, runs_folder, some, worktree_of
+from .runs import Run, Start
 from .snapshots import Snapshot
+from .wording import some
 
 
 @explained()
@@ -39,8 +41,8 @@ def run_isolated(
         try:
             files.make_folder(run.folder)
             locks.enter_context(system.held(run.folder))
-            files.create(run.folder / records.ALIVE)
-            alive = locks.enter_context(system.held(run.folder / records.ALIVE))
+            files.create(run.folder / ALIVE)
+            alive = locks.enter_context(system.held(run.folder / ALIVE))
             records.save(run)
             _check_out(inside, seen, run)
             place = worktree_of(run.id) / folder.resolve().relative_to(source.top)

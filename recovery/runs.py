@@ -2,19 +2,12 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..store import system
-from ..store.text import command
+from .layout import OUR_REFS, OURS, runs_folder, worktree_of
 from .reports import Size
-
-OURS = "storemend"
-OUR_REFS = "refs/storemend/recovery"
-VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,96}")
-CLOSED = ("merged", "kept", "discarded")
+from .wording import next_command
 
 
 @dataclass(frozen=True)
@@ -116,22 +109,3 @@ class Run:
 
     def step(self, verb: str, *words: str) -> str:
         return next_command(verb, self.id, *words)
-
-
-def next_command(verb: str, run_id: str, *options: str) -> str:
-    """The command that does something to a run."""
-    rest = (*options, "--", run_id) if run_id.startswith("-") else (run_id, *options)
-    return command("storemend", "recovery", verb, *rest)
-
-
-def runs_folder() -> Path:
-    return system.data_folder().resolve() / "recovery"
-
-
-def worktree_of(run_id: str) -> Path:
-    return runs_folder() / run_id / f"storemend-{run_id}"
-
-
-def some(names: Sequence[str], most: int = 10) -> str:
-    rest = len(names) - most
-    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest > 0 else "")

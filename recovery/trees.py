@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .git import Git, fields, terminated
 from .reports import FileChange, Size
 
-ABSENT, FOLDER, EXECUTABLE, SYMLINK, SUBMODULE = "000000", "040000", "100755", "120000", "160000"
+ABSENT, FOLDER, SYMLINK, SUBMODULE = "000000", "040000", "120000", "160000"
 _DIFF = ("diff-tree", "-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _STATUSES = {"A": "added", "D": "deleted", "M": "modified", "R": "renamed", "T": "type changed"}
 _MOST_FOLDERS_BY_NAME = 200
@@ -59,7 +59,7 @@ def tree_of(git: Git, commit: str | None) -> str:
     """A commit's tree; for no commit, the empty one."""
     if commit is None:
         return store(git, "tree", b"")
-    return git.read("rev-parse", "--verify", f"{commit}^{{tree}}").decode().strip()
+    return git.recall("rev-parse", "--verify", f"{commit}^{{tree}}").decode().strip()
 
 
 def commit(git: Git, tree: str, parents: Iterable[str | None], message: str, by: str = "") -> str:
@@ -80,7 +80,7 @@ def parse_changes(raw: bytes) -> list[Change]:
 
 
 def changes(git: Git, old: str, new: str) -> list[Change]:
-    return [] if old == new else parse_changes(git.read(*_DIFF, "-z", "--no-renames", old, new))
+    return [] if old == new else parse_changes(git.recall(*_DIFF, "-z", "--no-renames", old, new))
 
 
 def described(git: Git, old: str, new: str) -> tuple[FileChange, ...]:
@@ -118,7 +118,7 @@ def patch(git: Git, old: str, new: str) -> bytes:
 def listing(git: Git, tree: str, *words: str) -> dict[str, Entry]:
     found = {}
     for line in fields(
-        git.read("--literal-pathspecs", "ls-tree", "-z", "--full-tree", tree, *words)
+        git.recall("--literal-pathspecs", "ls-tree", "-z", "--full-tree", tree, *words)
     ):
         header, path = line.split("\t", 1)
         mode, _, name = header.split()
@@ -129,7 +129,7 @@ def listing(git: Git, tree: str, *words: str) -> dict[str, Entry]:
 def folders_above(git: Git, tree: str, paths: Iterable[str]) -> dict[str, dict[str, Entry]]:
     """The content of every folder on the way to these paths. The top is ""."""
     folders = {folder for path in paths for folder in ancestors(path)}
-    named = ["--", ".", *(f"./{folder}/" for folder in folders)]
+    named = ["--", ".", *(f"./{folder}/" for folder in sorted(folders))]
     wanted = named if len(folders) <= _MOST_FOLDERS_BY_NAME else ["-r"]
     content: dict[str, dict[str, Entry]] = {folder: {} for folder in ("", *folders)}
     for path, found in listing(git, tree, "-t", *wanted).items():

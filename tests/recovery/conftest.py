@@ -1,0 +1,8 @@
+import pytest
+
+from tests.recovery.scenes import project
+
+
+@pytest.fixture
+def source():
+    return project()
