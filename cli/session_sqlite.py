@@ -29,6 +29,7 @@ def run_mode(
 ) -> int:
     """Prints the report, and returns the exit code."""
     from ..sessionsqlite import run_migration
+    from ..sessionsqlite.report import REPORT_VERSION
     from .session_report import show
 
     try:
@@ -45,7 +46,9 @@ def run_mode(
     except StoremendError as error:
         if as_json:
             failure = {"message": error.message, "nextAction": error.next_action}
-            emit_json({"mode": mode, "ok": False, "error": failure})
+            emit_json(
+                {"reportVersion": REPORT_VERSION, "mode": mode, "ok": False, "error": failure}
+            )
         report_error(error)
         return COULD_NOT_RUN
     if as_json:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .. import store
 from ..store.progress import Progress
-from .database import looking_at
+from .database import looking_at, require_healthy
 from .draft import Draft
 from .inspecting import describe_database
 from .report import Compacted
@@ -14,6 +14,7 @@ def compact(draft: Draft, progress: Progress) -> None:
     with looking_at(draft.target) as database:
         database.require_known_schema()
     if database.version is None:
+        require_healthy(draft.target)
         draft.set(compact=Compacted(skipped=True))
         return
     done = store.compact_store(draft.target.database, progress=progress)

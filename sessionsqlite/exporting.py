@@ -18,8 +18,9 @@ from .draft import Draft, RefusedError
 from .jsontext import Object, edit, iso, milliseconds, name_in, object_in, pretty
 from .layout import INDEX, agent_target, require_inside
 from .legacy_files import awaits_import
+from .relinking import bridged, has_gaps
 from .report import Exported
-from .transcript import LEGACY_VERSION, derived_id, new_header
+from .transcript import DAMAGE, LEGACY_VERSION, derived_id, new_header
 
 
 def export(draft: Draft, output: Path, progress: Progress) -> None:
@@ -85,6 +86,8 @@ class _Export:
     def _write_session(self, session_id: str) -> None:
         stored, file_id = partial(self._database.events, session_id), _file_id(session_id)
         reset, rows = resets.last_reset(stored()), self._readable(session_id)
+        if has_gaps(stored()):
+            rows = bridged(rows, partial(self._report_link, session_id))
         if (first := next(rows, None)) is None:
             return
         name, fields = f"{file_id}.jsonl", object_in(first[1])
@@ -103,8 +106,11 @@ class _Export:
         message = "the history before its last reset is in a file of its own"
         self._draft.notice("transcript_split", message, file=self._folder / earlier)
         kept = resets.carried_over(stored(), reset)
-        later = resets.after((row for row in stored() if row[1]), reset, kept)
-        self._write(name, _lines(header, later))
+        self._write(name, _lines(header, resets.after(stored(), reset, kept)))
+
+    def _report_link(self, session_id: str, seq: int) -> None:
+        message = f"event {seq} of session {session_id}: {DAMAGE['lost_parent']}"
+        self._draft.warn("transcript_malformed", message, kind="lost_parent")
 
     def _readable(self, session_id: str) -> Iterator[tuple[int, str]]:
         for seq, text in self._database.events(session_id):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from .manifest import Manifest, new_run_id, now
 from .report import MigrationRun, TargetReport
 
 FAILURE_REPORT_VERSION = 1
+_ARCHIVED = re.compile(r"[^/]*\.imported-\d+")  # Such a name starts with a session's key.
 
 
 def write_failure_report(
@@ -44,7 +46,7 @@ def _describe(target: TargetReport, manifest: Manifest | None, state: Path) -> O
         {
             "code": issue.code,
             "kind": issue.kind,
-            "message": issue.message.replace(str(state), "STATE"),
+            "message": _ARCHIVED.sub("FILE", issue.message).replace(str(state), "STATE"),
             "line": issue.line,
         }
         for issue in target.issues

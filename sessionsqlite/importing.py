@@ -16,6 +16,7 @@ from pathlib import Path
 
 from .. import store
 from ..store import connections, files
+from ..store.fileset import FileSet, size_of
 from ..store.progress import Progress
 from .archives import Archives
 from .database import FIRST_SCHEMA, Database, looking_at, require_healthy
@@ -29,7 +30,7 @@ from .manifest import OPENCLAW_WARNINGS, Manifest, now, planned_move
 from .merging import Merge, meter
 from .originals import Original
 from .putting_back import close_runs, put_back
-from .report import MigrationRun, as_json
+from .report import Compacted, MigrationRun, as_json
 from .writer import Receipts, Rehearsal, Writer, add_first_tables
 
 _FAILED = "sqlite_import_failed"
@@ -245,7 +246,14 @@ def _count(draft: Draft, merge: Merge, totals: tuple[int, int | None]) -> None:
         validated_transcript_events=merge.read_events,
         sqlite_entries=totals[0],
         schema_version_after=totals[1],
+        compact=_not_compacted(draft.target),
     )
+
+
+def _not_compacted(target: Target) -> Compacted:
+    """OpenClaw's import ends with a compaction, and scripts read its sizes."""
+    main, wal = size_of(target.database), size_of(FileSet(target.database).wal)
+    return Compacted(True, main, main, wal, wal)
 
 
 def _to_archive(inventory: Inventory, draft: Draft) -> list[tuple[Original, str, str | None, str]]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from .. import store
+from ..store.fileset import FileSet, size_of
 from .archives import Archives
 from .database import looking_at
 from .draft import Draft
@@ -36,9 +35,9 @@ def _past_run(manifest: Manifest, target: Target) -> PastRun:
 
 def describe_database(draft: Draft) -> None:
     target = draft.target
-    sizes = _size(target.database), _size(Path(f"{target.database}-wal"))
+    sizes = size_of(target.database), size_of(FileSet(target.database).wal)
     draft.set(db_stats=DatabaseStats(*sizes))
-    if not target.database.exists():
+    if not FileSet(target.database).present():
         return
     diagnosis = store.check_store(target.database)
     verdict = "ok" if diagnosis.ok else diagnosis.state
@@ -63,7 +62,3 @@ def describe_database(draft: Draft) -> None:
             sqlite_entries=len(database.entry_keys()),
             schema_version_before=database.version,
         )
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.exists() else 0

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 
-from ..store.errors import StoremendError, explained
+from ..store import system
+from ..store.errors import StoreBusyError, StoremendError, explained
 from ..store.progress import Progress, silent
 from ..store.text import command
 from .compacting import compact
@@ -72,6 +73,7 @@ def run_migration(
     everyone = all_agents or (unnamed and mode in _EVERY_AGENT_BY_DEFAULT)
     state, index = (None if path is None else Path(path) for path in (state_dir, store))
     targets = select(state, agent, everyone, index)
+    _require_closed_here(targets)
     drafts = [Draft(target) for target in targets]
     with owning(targets) if mode in _CHANGING else nullcontext():
         run = work(drafts, progress)
@@ -81,6 +83,14 @@ def run_migration(
     if unnamed and mode in ("recover", "restore"):
         notes += _about_stores_elsewhere(mode, targets)
     return Report(mode, targets[0].state, tuple(draft.finish() for draft in drafts), run, notes)
+
+
+def _require_closed_here(targets: list[Target]) -> None:
+    """Closing our descriptor of a database would drop the locks of a host that has it open."""
+    for target in targets:
+        if system.is_open_here(target.database):
+            message = f"{target.database} is open in this process"
+            raise StoreBusyError(message, "Close it first, or run `storemend session-sqlite`.")
 
 
 def _work_of(mode: str, output: StrPath | None) -> tuple[_Work, tuple[str, ...]]:

@@ -5,14 +5,13 @@ The file-backed release does not know that event, and would send all before it t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from .entries import part
-from .jsontext import Object, edit, name_in, object_in
-from .transcript import links_of
+from .jsontext import Object, name_in, object_in
+from .relinking import Chain, Rows
 
-Rows = Iterable[tuple[int, str]]
 _CARRIED_ROLES = ("user", "assistant", "toolResult")
 
 
@@ -56,24 +55,11 @@ def carried_over(rows: Rows, reset: Reset) -> set[int]:
 
 def after(rows: Rows, reset: Reset, kept: set[int]) -> Iterator[str]:
     """A link to an event that is left behind leads to the newest one, as in the new release."""
-    present: set[str | None] = set()
-    tip: str | None = None
-    last_kept: str | None = None
+    chain, reset_id = Chain(), name_in(reset.fields.get("id"))
+    stand_ins: dict[str | None, str | None] = {reset_id: None}
     for seq, text in rows:
-        if seq <= reset.seq and seq not in kept:
-            continue
-        fields = object_in(text)
-        changes: Object = {}
-        for name in links_of(fields):
-            if name in fields and name_in(fields[name]) not in present:
-                wanted = last_kept if fields[name] == reset.fields.get("id") else tip
-                if wanted != fields[name]:
-                    changes[name] = wanted
-        yield edit(text, changes) if changes else text
-        if own := name_in(fields.get("id")):
-            present.add(own)
-            if fields.get("type") == "leaf":
-                tip = name_in(changes.get("targetId", fields.get("targetId")))
-            elif fields.get("appendMode") != "side":
-                tip = own
-            last_kept = own if seq in kept else last_kept
+        if text and (seq > reset.seq or seq in kept):
+            fields = object_in(text)
+            yield chain.attach(text, fields, stand_ins)
+            if seq in kept:
+                stand_ins[reset_id] = name_in(fields.get("id"))

@@ -94,11 +94,15 @@ class _Comparison:
                 stored = other
                 superseded |= (milliseconds(other.get("updatedAt")) or 0) > expected["updatedAt"]
             superseded &= self._database.has_session(expected["sessionId"])
+        differing = ", ".join(entries.differing_fields(expected, stored)[:8])
         if not stored:
             code, message = "sqlite_entry_missing", "SQLite has no such entry"
-        elif not superseded and (names := entries.differing_fields(expected, stored)):
-            code, message = "sqlite_entry_mismatch", f"the entry differs in {', '.join(names[:8])}"
+        elif differing and not superseded:
+            code, message = "sqlite_entry_mismatch", f"the entry differs in {differing}"
         else:
+            if differing:
+                message = f"SQLite has a newer entry, which differs in {differing}"
+                self._draft.notice("entry_superseded", message, session_key=entry.key)
             self._draft.count(validated_entries=1)
             return
         self._draft.block(code, message, self._next_action, session_key=entry.key)

@@ -1,20 +1,29 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
 # Loaded here, so that no forked command has to.
 import storemend.cli.session_report
 import storemend.sessionsqlite.modes  # noqa: F401
-from storemend.sessionsqlite.ownership import lock_paths
-from tests.sessionsqlite.scenes import State
+from tests.sessionsqlite.scenes import State, remove_locks
 
 
 @pytest.fixture
 def state(tmp_path):
     """A state folder that does not exist yet."""
     yield State(tmp_path / "state")
-    for agents in tmp_path.glob("**/agents"):  # OpenClaw's lock lies in /tmp itself.
-        lock_paths(agents.parent, os.geteuid())[0].unlink(missing_ok=True)
+    remove_locks(tmp_path)
+
+
+@pytest.fixture
+def public_state():
+    """The same, in a folder that every user can reach and write to."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o777)
+        yield State(Path(folder).resolve() / "state")
+        remove_locks(Path(folder).resolve())
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import signal
+import sys
 from contextlib import closing
 from importlib import import_module
 
@@ -11,6 +13,7 @@ import zstandard
 
 from corpora.transcripts import START, conversation, entry, jsonl, line, write_sessions
 from storemend.cli import output
+from storemend.sessionsqlite.ownership import lock_paths
 from tests.support import NOBODY, storemend
 
 MAIN, OTHER = "agent:main:main", "agent:main:other"
@@ -86,6 +89,17 @@ class State:
         result = storemend(*self.words(mode, "--json", *more), **options)
         assert result.code == code, result.out + result.err
         return result.json["targets"][0] if code < 2 else result.json["error"]
+
+    def interrupt_import(self):
+        """Killed with one transcript in the archive."""
+
+        def kill(event, step):
+            if event == "storemend.step" and ".t.jsonl.imported-" in step[-1]:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+        killed = storemend(*self.words("import"), before=lambda: sys.addaudithook(kill))
+        assert killed.code == -signal.SIGKILL
+        return self
 
     def legacy(self):
         return {path.name: path.read_bytes() for path in self.sessions.iterdir() if path.is_file()}
@@ -211,8 +225,16 @@ def changes(target):
 def become_nobody():
     """A `before` for `storemend()`. Python itself may lie where only root can read."""
     if os.geteuid() == 0:
-        import_module("storemend.store.guard_vfs")
+        for name in ("ctypes", "psutil", "storemend.store.guard_vfs"):
+            import_module(name)
         output.size(0)
         os.setgroups([])
         os.setgid(NOBODY)
         os.setuid(NOBODY)
+
+
+def remove_locks(folder):
+    """Of the state folders below this one. One of OpenClaw's locks lies in /tmp itself."""
+    for agents in folder.glob("**/agents"):
+        for user in {os.geteuid(), agents.parent.stat().st_uid}:
+            lock_paths(agents.parent, user)[0].unlink(missing_ok=True)
