@@ -9,16 +9,26 @@ from typing import Any
 import click
 
 from ..store.errors import StoremendError, explained
+from .logs import ARGUMENTS, logging, verbose_option
 from .output import say
 
 # Each is `command` in the module of its name, imported on use so that start-up stays quick.
-COMMANDS = ("recovery", "session-sqlite")
+COMMANDS = ("salvage", "recovery", "session-sqlite")
 INTERRUPTED = 130
 
 
 def report(error: StoremendError) -> None:
     say(f"storemend: {error}", err=True)
     say(f"  → {error.next_action}", err=True)
+
+
+def _with_verbose(command: click.Command) -> click.Command:
+    """`-v` may stand before or after a command's name."""
+    if not any("-v" in parameter.opts for parameter in command.params):
+        verbose_option(command)
+        for subcommand in getattr(command, "commands", {}).values():
+            _with_verbose(subcommand)
+    return command
 
 
 class _Storemend(click.Group):
@@ -29,11 +39,15 @@ class _Storemend(click.Group):
         if cmd_name not in COMMANDS:
             return None
         found: click.Command = import_module(f".{cmd_name.replace('-', '_')}", __package__).command
-        return found
+        return _with_verbose(found)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[ARGUMENTS] = list(args)
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with explained():
+            with logging(ctx), explained():
                 return super().invoke(ctx)
         except StoremendError as error:
             if isinstance(error.__cause__, BrokenPipeError):
@@ -47,5 +61,6 @@ class _Storemend(click.Group):
 
 @click.group(cls=_Storemend, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="storemend")
+@verbose_option
 def main() -> None:
     """Give the history back when an agent's SQLite store breaks."""

@@ -22,6 +22,7 @@ _PLAIN_SYMBOLS = str.maketrans(
     {"─": "-", "—": "-", "✓": "+", "✗": "x", "…": "...", "→": "->", "·": ".", "█": "#"}
 )
 
+PATH = click.Path(path_type=Path, readable=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 
@@ -55,6 +56,14 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str | int]], indent: st
         say(indent + line.rstrip())
 
 
+def shown(path: Path) -> str:
+    """A path as short as it can be: from the current folder, or from `~`."""
+    here, home = Path.cwd(), Path.home()
+    if here in path.parents and here not in (home, *home.parents):
+        return str(path.relative_to(here))
+    return f"~/{path.relative_to(home)}" if home in path.parents[:-1] else str(path)
+
+
 def size(number: int) -> str:
     import humanize
 
@@ -72,7 +81,12 @@ def emit_json(document: object) -> None:
     click.echo(json.dumps(document, indent=2, default=jsonable))
 
 
-def jsonable(value: Any) -> object:
+def emit_report(report: object, **more: object) -> None:
+    """Print a dataclass as a versioned JSON document."""
+    emit_json({"schema_version": JSON_SCHEMA_VERSION, **more, **jsonable(report)})
+
+
+def jsonable(value: Any) -> Any:
     if isinstance(value, Path):
         return str(value)
     fields = dataclasses.fields(value)

@@ -30,6 +30,10 @@ class StoreCorruptError(StoremendError):
     """The work needs a healthy store, and this one is damaged."""
 
 
+class NothingToSalvageError(StoremendError):
+    """No row of a database is left in the file, if it ever was one."""
+
+
 class NoSpaceError(StoremendError):
     """The disk cannot hold what would be written."""
 

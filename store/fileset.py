@@ -8,9 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 SIDECARS = ("-wal", "-shm", "-journal")
+ENDINGS = ("", *SIDECARS)
 MAGIC = b"SQLite format 3\0"
 # Ours is `.corrupt-<seconds>`; apps and people use the others.
-_MOVED_ASIDE = re.compile(r"(.+?)([.-](?:corrupt|malformed|broken|quarantine|bak|backup).*)", re.S)
+DAMAGED = "corrupt|malformed|broken|quarantine"
+_MOVED_ASIDE = re.compile(rf"(.+?)([.-](?:{DAMAGED}|bak|backup|replaced|undone).*)", re.S)
 
 
 class FileSet(NamedTuple):
@@ -38,6 +40,12 @@ class FileSet(NamedTuple):
         return self.member("")
 
     @property
+    def original(self) -> Path:
+        """The name that the store had before it was moved aside, if it was."""
+        match = None if self.suffix else _MOVED_ASIDE.fullmatch(self.store.name)
+        return self.store.with_name(match[1]) if match else self.store
+
+    @property
     def wal(self) -> Path:
         return self.member("-wal")
 
@@ -46,7 +54,7 @@ class FileSet(NamedTuple):
         return self.member("-journal")
 
     def names(self) -> list[Path]:
-        return [self.member(ending) for ending in ("", *SIDECARS)]
+        return [self.member(ending) for ending in ENDINGS]
 
     def present(self) -> list[Path]:
         return [path for path in self.names() if os.path.lexists(path)]

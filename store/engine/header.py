@@ -14,6 +14,7 @@ from .wal import PAGE_SIZES
 
 ENCODINGS = {1: "utf-8", 2: "utf-16-le", 3: "utf-16-be"}
 _FIELDS = struct.Struct(">16sHBBB3sIIIIIIiIIiIi20sII")
+JOURNAL_MODE_AT = 18
 _FRACTIONS = bytes([64, 32, 32])
 _SAMPLES = 96
 
@@ -42,10 +43,10 @@ class Header:
     """Whether the fields from the freelist to the application id could."""
 
     def to_bytes(self, page_count: int, last_root: int) -> bytes:
-        version = 2 if self.wal_mode else 1
+        """In rollback mode, so that SQLite can work on the file without a sidecar."""
         encoding = next(code for code, name in ENCODINGS.items() if name == self.encoding)
         return _FIELDS.pack(
-            *(MAGIC, self.page_size if self.page_size < 65536 else 1, version, version),
+            *(MAGIC, self.page_size if self.page_size < 65536 else 1, 1, 1),
             *(self.reserved, _FRACTIONS, 1, page_count, 0, 0, self.schema_cookie),
             *(self.schema_format, self.cache_size, last_root if self.auto_vacuum else 0),
             *(encoding, self.user_version, self.auto_vacuum == 2, self.application_id),

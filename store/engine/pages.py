@@ -65,6 +65,10 @@ def leaf_ref(page: int) -> int:
     return page << 20
 
 
+def is_whole_leaf(ref: int) -> bool:
+    return not ref & 0xFFFFF
+
+
 def parts_of(ref: int) -> tuple[int, int, int]:
     """The page, offset and kind; the last two are zero for a whole leaf."""
     return ref >> 20, ref >> 4 & 0xFFFF, ref & 15

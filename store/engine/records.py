@@ -28,7 +28,7 @@ _CLASSES = (NULL, *[INTEGER] * 6, REAL, INTEGER, INTEGER)
 _DOUBLE = struct.Struct(">d")
 
 
-def varint(data: bytes, at: int) -> tuple[int, int]:
+def varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
     """The value, and the offset after it. Raises IndexError at the end of the data."""
     value = 0
     for end in range(at + 1, at + 9):

@@ -22,35 +22,16 @@ _DEEPEST = 24
 
 
 @dataclass(slots=True, eq=False)
-class Find:
-    """Rows from one page that may enter a hole."""
-
-    page: int
-    refs: list[int]
-    """In key order."""
-    rows: int
-    first: Key
-    last: Key
-    vouched: bool = False
-    """An interior page or the pointer map names it as a child."""
-    sure: bool = False
-    """It is known not to be a freed page."""
-    bounds: tuple[Key, Key] = (None, None)
-    """The key range that its parent gives it."""
-
-
-@dataclass(slots=True, eq=False)
 class Hole:
     position: int
     """Where its rows would stand in the tree's content."""
     low: Key
     high: Key
     page: int = 0
-    """What the parent points at; zero for a gap that no pointer explains."""
+    """What the parent points at."""
     depth: int = 0
     destroyed: bool = True
     """False if that page is sound, but belongs elsewhere."""
-    finds: list[Find] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -72,6 +53,10 @@ class Walk:
     @property
     def hit(self) -> bool:
         return bool(self.holes or self.doubts)
+
+    def is_one_leaf(self, hole: Hole) -> bool:
+        """Whether the hole stands for a single leaf, and not for all that was under a page."""
+        return hole.depth > 0 and hole.depth >= max(self.leaf_depths, default=_DEEPEST)
 
 
 def within(tree: Tree, low: Key, first: Key, last: Key, high: Key) -> bool:

@@ -1,0 +1,71 @@
+"""`storemend salvage`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+
+import click
+
+from .. import store
+from ..store.engine.sources import WalChoice
+from .output import PATH, emit_report, heading, json_option, progress, say
+from .salvage_report import show_salvage
+
+
+@click.command("salvage")
+@click.argument("path", metavar="STORE", type=PATH)
+@click.option("-o", "--output", required=True, type=PATH, metavar="OUT", help="A new file.")
+@click.option(
+    "--schema-from",
+    type=PATH,
+    metavar="DB",
+    help="Take a lost schema from a backup, or from the app's fresh store.",
+)
+@click.option(
+    "--fill-from",
+    type=PATH,
+    metavar="BACKUP",
+    help="Fill the damaged key ranges with a backup's rows, which may be older.",
+)
+@click.option("--stub-parents", is_flag=True, help="Invent minimal parents for orphaned rows.")
+@click.option(
+    "--wal",
+    type=click.Choice(["auto", "use", "ignore"]),
+    default="auto",
+    help="By default the WAL is applied, unless it belongs to another database.",
+)
+@json_option
+def command(
+    path: Path,
+    output: Path,
+    schema_from: Path | None,
+    fill_from: Path | None,
+    stub_parents: bool,
+    wal: WalChoice,
+    as_json: bool,
+) -> None:
+    """Save every surviving row to a new database, and leave STORE as it is."""
+    with progress() as show:
+        report = store.salvage_store(
+            path,
+            output=output,
+            schema_from=schema_from,
+            fill_from=fill_from,
+            stub_parents=stub_parents,
+            wal=wal,
+            progress=show,
+        )
+    if as_json:
+        emit_report(report, ok=report.verified)
+    else:
+        heading(f"Salvage — {path}")
+        show_salvage(report)
+        say()
+        mark = ("✓", "green") if report.verified else ("✗", "red")
+        say("  ", mark, f" {output}: {report.summary}")
+        if report.next_action:
+            say(f"  → {report.next_action}")
+    if not report.verified:
+        say(f"storemend: {output} failed verification", err=True)
+        sys.exit(1)

@@ -1,0 +1,304 @@
+"""Stage 4: which table a stray belongs to, and whether its rows were still in it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from ..progress import Progress
+from .examination import Examination, holds_history
+from .finds import Find, best_without_overlap
+from .freelist import CHILD, mapped
+from .identity import Rows, narrowed
+from .pages import INDEX_INTERIOR, Cell, leaf_ref
+from .records import Key
+from .strays import Stray, Strays
+from .survey import Hole, Walk, within
+from .trees import Table
+
+CUT = "it runs into the damage on a torn page"
+NO_TABLE = "it fits no known table"
+NOT_LISTED = "the table's index does not list it, so it was probably deleted"
+MAYBE_DELETED = "its page may be a freed one, so it may be deleted or out of date"
+OTHER_VERSION = "the table holds another version of it"
+NO_PLACE = "no damaged part of the table explains it"
+MISFIT = "it does not fit the columns or the key range of its page"
+
+
+@dataclass(slots=True)
+class Aside:
+    ref: int
+    table: Table | None
+    reason: str
+
+
+@dataclass
+class Placement:
+    finds: dict[Walk, list[Find]] = field(default_factory=lambda: defaultdict(list))
+    """In key order."""
+    singles: dict[Walk, list[int]] = field(default_factory=lambda: defaultdict(list))
+    """Rows that only SQLite can put in their place."""
+    aside: list[Aside] = field(default_factory=list)
+    torn: set[int] = field(default_factory=set)
+
+
+def place(seen: Examination, progress: Progress) -> Placement:
+    return _Placer(seen).run(progress)
+
+
+class _Placer:
+    def __init__(self, seen: Examination) -> None:
+        self._seen, self._image, self._identity = seen, seen.image, seen.identity
+        self._lookup, self._strays = seen.identity.lookup, Strays(seen)
+        self._result = Placement(torn=self._strays.torn)
+        self._candidates: dict[Walk, list[Find]] = defaultdict(list)
+        self._stale: set[Walk] = set()
+        """Tables of which an out-of-date page was seen, so that others are to be feared."""
+        self._holes: dict[tuple[Walk, int], list[Hole]] = defaultdict(list)
+        for walk in seen.walks:
+            for hole in walk.holes:
+                self._holes[walk, hole.position].append(hole)
+
+    def run(self, progress: Progress) -> Placement:
+        for stray in self._strays:
+            progress("Placing stray pages", stray.page, self._image.page_count)
+            self._consider(stray)
+        for walk, finds in self._candidates.items():
+            self._settle(walk, finds)
+        return self._result
+
+    def _set_aside(self, refs: Iterable[int], walk: Walk | None, reason: str) -> None:
+        table = walk.tree if walk and isinstance(walk.tree, Table) else None
+        self._result.aside += [Aside(ref, table, reason) for ref in refs]
+
+    def _consider(self, stray: Stray) -> None:
+        walks = self._owners(stray)
+        cells = stray.rows.cells
+        refs = [leaf_ref(stray.page)] if stray.node else [cell.ref for cell in cells]
+        if len(walks) == 1 and holds_history(walk := walks[0]):
+            self._set_aside((cell.ref for cell in stray.cut), walk, CUT)
+            self._offer(walk, stray)
+        elif not walks:
+            if stray.sure or self._seen.schema.damaged:
+                self._set_aside(refs, None, NO_TABLE)
+                self._set_aside((cell.ref for cell in stray.cut), None, CUT)
+        elif any(holds_history(walk) and (walk.holes or stray.sure) for walk in walks):
+            if not any(self._identity.holds_copy(walk, stray.rows.sample()) for walk in walks):
+                names = ", ".join(sorted(walk.tree.name for walk in walks))
+                self._set_aside(refs, None, f"it could belong to any of {names}")
+                self._set_aside((cell.ref for cell in stray.cut), None, CUT)
+
+    def _owners(self, stray: Stray) -> list[Walk]:
+        if stray.hole and not stray.displaced and not stray.node:
+            return [stray.hole[0]]
+        identity = self._identity
+        rows = Rows(stray.rows.data, stray.rows.cells or stray.cut).sample()
+        walks = identity.fitting(rows)
+        if not any(map(holds_history, walks)):
+            return walks
+        kind, parent = mapped(self._image, stray.page)
+        if kind == CHILD and not stray.displaced:
+            walks = narrowed(walks, lambda walk: self._is_under(walk, parent))
+        walks = identity.by_index(walks, rows)
+        if stray.sure and not stray.displaced:
+            walks = narrowed(walks, lambda walk: self._has_room(walk, rows))
+        walks = identity.by_looks(walks, rows)
+        if len(walks) > 1 and all(identity.are_mirrors(walks[0], other) for other in walks[1:]):
+            # Twins hold the same rows, so the page is right for any twin that lacks them.
+            for twin in walks[1:]:
+                self._offer(twin, stray)
+            return walks[:1]
+        width = max(len(cell.types) for cell in rows.cells)
+        walks = narrowed(walks, lambda walk: len(walk.tree.allowed) == width)
+        if len(walks) == 1 and self._is_unlike(walks[0], rows):
+            return []
+        return walks
+
+    def _is_under(self, walk: Walk, page: int) -> bool:
+        """By the pointer map, which still leads up through pages that are lost."""
+        for _ in range(8):
+            if page == walk.tree.root or self._seen.survey.walk_of(page) is walk:
+                return True
+            kind, page = mapped(self._image, page) if page <= self._image.page_count else (0, 0)
+            if kind != CHILD:
+                break
+        return False
+
+    def _has_room(self, walk: Walk, rows: Rows) -> bool:
+        """Whether a hole could have had these rows under it."""
+        if not holds_history(walk) or not walk.tree.ordered:
+            return not all(map(walk.is_one_leaf, walk.holes))
+        keys = sorted(walk.tree.key(self._image, cell, rows.data) for cell in rows.cells)
+        at = self._lookup.gap(walk, keys[0], keys[-1])
+        holes = [] if at is None else self._holes.get((walk, at), [])
+        return any(
+            within(walk.tree, hole.low, keys[0], keys[-1], hole.high)
+            and not (walk.is_one_leaf(hole) and hole.destroyed)
+            for hole in holes
+        )
+
+    def _is_unlike(self, walk: Walk, rows: Rows) -> bool:
+        """Rows of a table that is unknown or dropped may still fit loosely typed columns."""
+        if self._identity.listed(walk, rows):
+            return False
+        profile = self._identity.profile(walk)
+        usual = any(walk.tree.fits_well(self._image.types(c, rows.data)) for c in rows.cells)
+        if not usual:
+            return profile.surprise(rows.cells, rows.data) > 0
+        unknown_tables = self._seen.schema.damaged and not self._seen.schema.donor
+        return unknown_tables and profile.surprise(rows.cells, rows.data) > 1
+
+    def _offer(self, walk: Walk, stray: Stray) -> None:
+        tree, (data, cells) = walk.tree, stray.rows
+        if not tree.ordered:
+            refs = [leaf_ref(stray.page)] if stray.node else [cell.ref for cell in cells]
+            if stray.sure and walk.holes and not stray.displaced:
+                self._add_singles(walk, refs)
+            elif walk.holes:
+                self._set_aside(refs, walk, MAYBE_DELETED)
+            return
+        bounds = self._strays.bounds(stray, tree)
+        if not stray.node:
+            self._offer_cells(walk, stray, cells, bounds)
+            return
+        first, last = (tree.key(self._image, cells[n], data) for n in (0, -1))
+        position = None if last < first else self._lookup.gap(walk, first, last)
+        if position is None:
+            self._overlapping(walk, stray)
+            return
+        find = self._find(walk, stray, leaf_ref(stray.page), position, (first, last), bounds)
+        find.rows = len(stray.node.pointers)
+        find.listed = self._identity.listed(walk, stray.rows)
+        if find.listed is False:
+            self._stale.add(walk)
+        self._identity.profile(walk).learn(cells if find.listed else [], data)
+
+    def _find(
+        self,
+        walk: Walk,
+        stray: Stray,
+        ref: int,
+        position: int,
+        keys: tuple[Key, Key],
+        bounds: tuple[Key, Key],
+    ) -> Find:
+        tree = walk.tree
+        holes = [
+            hole
+            for hole in self._holes.get((walk, position), ())
+            if any(within(tree, hole.low, key, key, hole.high) for key in keys)
+        ]
+        own = stray.hole is not None and stray.hole[1] in holes
+        vouched = own or (stray.parent is not None and within(tree, bounds[0], *keys, bounds[1]))
+        # A leaf that was destroyed where it stood cannot also lie elsewhere, except as a copy.
+        expected = own or any(
+            not (walk.is_one_leaf(hole) and hole.destroyed) or stray.displaced for hole in holes
+        )
+        find = Find(ref, position, *keys, sure=stray.sure, vouched=vouched, expected=expected)
+        find.displaced, find.in_hole = stray.displaced and not own, bool(holes)
+        if vouched and stray.node:
+            find.bounds = bounds
+        self._candidates[walk].append(find)
+        return find
+
+    def _offer_cells(
+        self, walk: Walk, stray: Stray, cells: list[Cell], bounds: tuple[Key, Key]
+    ) -> None:
+        data = stray.rows.data
+        for cell in reversed(cells):
+            key = walk.tree.key(self._image, cell, data)
+            position = self._lookup.gap(walk, key, key)
+            if position is None or not walk.tree.fits(self._image.types(cell, data)):
+                self._lone_row(walk, stray, cell)
+                continue
+            find = self._find(walk, stray, cell.ref, position, (key, key), bounds)
+            find.listed = self._identity.listed(walk, Rows(data, [cell]))
+            if cell.kind == INDEX_INTERIOR:
+                find.bounds = (key, key)
+
+    def _overlapping(self, walk: Walk, stray: Stray) -> None:
+        """The page shares keys with what was reached: a copy, or from another time."""
+        if not stray.sure and not walk.holes:
+            return
+        for cell in self._image.cells(leaf_ref(stray.page))[1]:
+            self._lone_row(walk, stray, cell)
+
+    def _lone_row(self, walk: Walk, stray: Stray, cell: Cell) -> None:
+        data, tree = stray.rows.data, walk.tree
+        held = self._lookup.payload_at(walk, tree.key(self._image, cell, data))
+        if held == data[cell.body : cell.local_end]:
+            if not stray.displaced:
+                self._stale.add(walk)
+            return
+        if stray.node:
+            self._stale.add(walk)
+        if not stray.sure:
+            return
+        listed = self._identity.listed(walk, Rows(data, [cell]))
+        if not tree.fits(self._image.types(cell, data)):
+            self._set_aside([cell.ref], walk, MISFIT)
+        elif held is not None:
+            self._set_aside([cell.ref], walk, OTHER_VERSION)
+        elif listed:
+            self._add_singles(walk, [cell.ref])
+        else:
+            self._set_aside([cell.ref], walk, NO_PLACE if listed is None else NOT_LISTED)
+
+    def _add_singles(self, walk: Walk, refs: list[int]) -> None:
+        for ref in refs:
+            self._result.singles[walk].append(ref)
+            self._vet(walk, ref)
+
+    def _settle(self, walk: Walk, finds: list[Find]) -> None:
+        if best_without_overlap(finds)[1]:
+            self._stale.add(walk)
+        believed = [find for find in finds if self._believe(walk, find)]
+        chosen, rivals = best_without_overlap(believed)
+        self._result.finds[walk] = chosen
+        for find in chosen:
+            self._vet(walk, find.ref)
+        self._set_rivals_aside(walk, chosen, rivals)
+
+    def _believe(self, walk: Walk, find: Find) -> bool:
+        """Whether its rows were in the table. If not, and they may matter, they are set aside."""
+        stale = walk in self._stale
+        if find.listed is not False and find.expected:
+            if find.vouched and (find.sure or not stale):
+                return True
+            if find.sure and not (stale and find.displaced):
+                return True
+        if find.listed is not False and find.rows > 1:
+            data, cells = self._image.cells(find.ref)
+            answers = {self._identity.listed(walk, Rows(data, [cell])) for cell in cells}
+            find.listed = False if False in answers else True if True in answers else None
+        if find.listed:
+            believed = find.expected or (find.sure and not find.in_hole)
+        else:
+            believed = find.listed is None and not find.in_hole and find.sure and not stale
+            believed = believed and not find.displaced
+            believed = believed or (find.listed is None and find.expected and not stale)
+            believed = believed or (find.listed is None and find.expected and find.vouched)
+        if not believed and (find.sure or (find.in_hole and find.listed is not False)):
+            doubt = MAYBE_DELETED if find.in_hole else NO_PLACE
+            self._set_aside([find.ref], walk, NOT_LISTED if find.listed is False else doubt)
+        return believed
+
+    def _set_rivals_aside(self, walk: Walk, chosen: list[Find], rivals: list[Find]) -> None:
+        for rival in rivals:
+            kept = set()
+            for find in rival.overlapped_in(chosen):
+                data, cells = self._image.cells(find.ref)
+                kept |= {(cell.rowid, data[cell.body : cell.local_end]) for cell in cells}
+            data, cells = self._image.cells(rival.ref)
+            differing = [c for c in cells if (c.rowid, data[c.body : c.local_end]) not in kept]
+            self._set_aside((cell.ref for cell in differing), walk, MAYBE_DELETED)
+
+    def _vet(self, walk: Walk, ref: int) -> None:
+        survey, page = self._seen.survey, ref >> 20
+        data, node = self._image.node(page)
+        if ref == leaf_ref(page) and node:
+            survey.vet(walk, page, data, node.kind, survey.large_cells(page, data, node) or ())
+        else:
+            for cell in self._image.cells(ref)[1]:
+                survey.vet(walk, page, data, cell.kind, [cell.start])

@@ -1,0 +1,149 @@
+"""Choose the image to salvage: with the WAL, without it, or with a journal rolled back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import BinaryIO, Literal
+
+from ..fileset import FileSet, size_of
+from ..progress import Progress
+from ..text import counted
+from .examination import Examination, examine, holds_history
+from .identity import Rows
+from .image import Image, Overlay
+from .journal import read_journal
+from .pages import TABLE_INTERIOR
+from .placement import Aside
+from .schema import Donor
+from .trees import Table
+from .wal import Wal, read_wal
+
+WalChoice = Literal["auto", "use", "ignore"]
+AFTER_BAD_FRAME = "it was committed after a bad frame of the WAL"
+
+
+@dataclass
+class Source:
+    donor: Donor | None
+    seen: Examination | None = None
+    """None if no page of a database was recognised."""
+    wal: Wal | None = None
+    wal_left_out: str = ""
+    """Why, if it was."""
+    wal_could_be_forced: bool = False
+    lost_commits: Image | None = None
+    """The image as the commits after a bad frame would have left it."""
+    notes: list[str] = field(default_factory=list)
+
+
+@contextmanager
+def open_source(
+    files: FileSet, choice: WalChoice, donor: Donor | None, progress: Progress
+) -> Iterator[Source]:
+    with ExitStack() as stack:
+        main, wal_file, journal_file = (
+            stack.enter_context(path.open("rb")) if size_of(path) else None
+            for path in (files.main, files.wal, files.journal)
+        )
+        source, plain = Source(donor), Image(main)
+        if journal_file and (journal := read_journal(journal_file)):
+            if not plain.recognised or journal.page_size == plain.page_size:
+                plain = Image(main, Overlay(journal_file, *journal))
+                source.notes.append("an unfinished transaction was rolled back from the journal")
+        if wal_file:
+            progress("Reading the WAL", 0, 0)
+            source.wal = wal = read_wal(wal_file)
+            if not wal:
+                source.notes.append("the WAL holds no readable frame")
+            elif choice == "ignore":
+                source.wal_left_out = "you asked for that"
+            else:
+                _lay_over(source, main, wal_file, plain, choice == "use", progress)
+        if not source.seen and (plain.recognised or plain.header.back_sound):
+            source.seen = examine(plain, donor, progress)
+        yield source
+
+
+def _lay_over(
+    source: Source,
+    main: BinaryIO | None,
+    file: BinaryIO,
+    plain: Image,
+    forced: bool,
+    progress: Progress,
+) -> None:
+    wal, donor = source.wal, source.donor
+    assert wal
+    if plain.recognised and wal.page_size != plain.page_size:
+        source.wal_left_out = "its pages have another size, so it belongs to another database"
+        return
+    if wal.lost_offsets:
+        pages = max(wal.page_count, plain.page_count, *wal.lost_offsets)
+        offsets = wal.offsets | wal.lost_offsets
+        source.lost_commits = Image(main, Overlay(file, wal.page_size, pages, offsets))
+    if not wal.commits:
+        return
+    image = Image(main, Overlay(file, wal.page_size, wal.page_count, wal.offsets))
+    reason = "" if forced else _differing_headers(plain, image)
+    seen = None if reason else examine(image, donor, progress)
+    if seen and not forced and plain.recognised and _disagrees(seen):
+        alone = examine(plain, donor, progress)
+        if not alone.hit and not _disagrees(alone) and alone.schema.catalog.entries:
+            source.seen = alone
+            reason = "its pages do not fit a database that is whole without them"
+    if reason:
+        source.wal_left_out = f"{reason}, so it belongs to another database or generation"
+        source.lost_commits, source.wal_could_be_forced = None, True
+        return
+    source.seen = seen
+    if wal.frames_skipped:
+        skipped = counted(wal.frames_skipped, "frame")
+        source.notes.append(f"the WAL's header and its first {skipped} are destroyed")
+
+
+def _disagrees(seen: Examination) -> bool:
+    """Damage destroys pages; a foreign WAL brings sound ones that do not belong."""
+    return bool(seen.misfits) or (not seen.hit and (seen.leaks or not seen.freelist.sound))
+
+
+def _differing_headers(plain: Image, laid_over: Image) -> str:
+    old, new = plain.header, laid_over.header
+    if not (old.back_sound and new.back_sound and old.schema_cookie):
+        return ""
+    if old.encoding != new.encoding:
+        return "its text has another encoding"
+    if old.application_id and old.application_id != new.application_id:
+        return "it names another application"
+    if new.schema_cookie < old.schema_cookie:
+        return "its schema is older than the database's"
+    # Only auto-vacuum and VACUUM, which counts as a change of schema, make a file smaller.
+    shrunk = laid_over.page_count < min(old.page_count, plain.page_count)
+    if shrunk and not old.auto_vacuum and new.schema_cookie == old.schema_cookie:
+        return "it describes a smaller database"
+    return ""
+
+
+def rows_of_lost_commits(source: Source) -> list[Aside]:
+    """They cannot be applied, for they build on the bad frame; but they can be read."""
+    seen, image, found = source.seen, source.lost_commits, []
+    if not (seen and image and source.wal):
+        return []
+    for page in sorted(source.wal.lost_offsets):
+        data, node = image.node(page)
+        if not node or node.kind == TABLE_INTERIOR or not image.format.is_sound(page, data, node):
+            continue
+        rows = Rows(data, image.format.cells(page, data, node))
+        fitting = seen.identity.fitting(rows.sample())
+        owner = seen.survey.walk_of(page)
+        walks = [owner] if owner and owner in fitting else fitting
+        walks = seen.identity.by_looks(seen.identity.by_index(walks, rows.sample()), rows.sample())
+        if page > 1 and (any(map(holds_history, walks)) or (not walks and not owner)):
+            table = walks[0].tree if len(walks) == 1 else None
+            found += [
+                Aside(cell.ref, table if isinstance(table, Table) else None, AFTER_BAD_FRAME)
+                for cell in rows.cells
+                if not any(seen.identity.holds_copy(walk, Rows(data, [cell])) for walk in walks)
+            ]
+    return found
