@@ -86,8 +86,11 @@ class Database:
 
     def entry_keys(self) -> list[str]:
         # OpenClaw leaves `{}` in place of a deleted entry whose history it keeps.
-        found = self.rows(self.entry_table, "session_key", "WHERE entry_json <> '{}' ORDER BY 1")
-        return [key for (key,) in found]
+        return self._names(self.entry_table, "session_key", "WHERE entry_json <> '{}' ORDER BY 1")
+
+    def _names(self, table: str, column: str, rest: str) -> list[str]:
+        """Damage that SQLite does not notice can leave a name that is not UTF-8, or not text."""
+        return [self._text(data) for (data,) in self.rows(table, f"CAST({column} AS BLOB)", rest)]
 
     def entry_text(self, key: str) -> str | None:
         found = self.rows(
@@ -101,7 +104,16 @@ class Database:
 
     def session_ids(self) -> list[str]:
         tables = (self.session_table, "transcript_events", _COLD)
-        return sorted({i for table in tables for (i,) in self.rows(table, "DISTINCT session_id")})
+        found = (self._names(table, "session_id", "GROUP BY session_id") for table in tables)
+        return sorted(set().union(*found))
+
+    def unreached_events(self, session_ids: list[str]) -> int:
+        """Rows that `events` misses, since their id is garbled or an index does not list them."""
+
+        def count(rest: str, *values: str) -> int:
+            return sum(n for (n,) in self.rows("transcript_events", "count(seq)", rest, *values))
+
+        return count("NOT INDEXED") - sum(count("WHERE session_id = ?", i) for i in session_ids)
 
     def has_session(self, session_id: str) -> bool:
         return self._has(self.session_table, session_id)
@@ -117,12 +129,13 @@ class Database:
         length = "octet_length(event_json)"
         if self._packed != "NULL":
             length = f"coalesce({length}, event_utf8_bytes)"
-        columns = f"session_id, count(*), coalesce(sum({length}), 0)"
+        columns = f"CAST(session_id AS BLOB), count(*), coalesce(sum({length}), 0)"
         found = [
-            *self.rows("transcript_events", columns, "GROUP BY 1"),
-            *self.rows(_COLD, "session_id, event_count, raw_bytes"),
+            *self.rows("transcript_events", columns, "GROUP BY session_id"),
+            *self.rows(_COLD, "CAST(session_id AS BLOB), event_count, raw_bytes"),
         ]
-        return sorted((SessionSize(*row) for row in found), key=lambda size: -size.row_bytes)
+        sizes = (SessionSize(self._text(name), *numbers) for name, *numbers in found)
+        return sorted(sizes, key=lambda size: -size.row_bytes)
 
     def events(self, session_id: str) -> Iterator[tuple[int, str]]:
         """Each event's number and text, whether it is plain, compressed or in a cold archive."""

@@ -67,6 +67,9 @@ class Draft:
             self.issues.append(refusal.issue)
         except StoreCorruptError as error:
             self.block("sqlite_corrupt", str(error), self.target.command("recover"))
+        except UnicodeDecodeError:  # From apsw: every file is decoded where it is read.
+            message = "the database holds text that is not UTF-8"
+            self.block("sqlite_corrupt", message, self.target.command("recover"))
         except StoremendError as error:
             self.block(code, str(error), error.next_action)
 

@@ -12,15 +12,16 @@ from pathlib import Path
 
 from ..store import files
 from ..store.progress import Progress
+from ..store.text import counted
 from . import entries, resets
 from .database import FIRST_SCHEMA, GATEWAY_SCHEMA, Database, looking_at, require_healthy
 from .draft import Draft, RefusedError
 from .jsontext import Object, edit, iso, milliseconds, name_in, object_in, pretty
 from .layout import INDEX, agent_target, require_inside
 from .legacy_files import awaits_import
-from .relinking import bridged, has_gaps
+from .relinking import bridged
 from .report import Exported
-from .transcript import DAMAGE, LEGACY_VERSION, derived_id, new_header
+from .transcript import LEGACY_VERSION, derived_id, new_header
 
 
 def export(draft: Draft, output: Path, progress: Progress) -> None:
@@ -66,6 +67,12 @@ class _Export:
                     raise
                 self._draft.issues.append(refusal.issue)
         self._write_retired()
+        if unreached := self._database.unreached_events(session_ids):
+            self._draft.block(
+                "sqlite_event_unreadable",
+                f"{counted(unreached, 'event')} cannot be found under any session, so are left out",
+                self._draft.target.command("recover"),
+            )
         self._write(INDEX, [text])
         self._draft.set(export=Exported(path, len(index), self._events, tuple(self._written)))
 
@@ -85,9 +92,8 @@ class _Export:
 
     def _write_session(self, session_id: str) -> None:
         stored, file_id = partial(self._database.events, session_id), _file_id(session_id)
-        reset, rows = resets.last_reset(stored()), self._readable(session_id)
-        if has_gaps(stored()):
-            rows = bridged(rows, partial(self._report_link, session_id))
+        reset = resets.last_reset(stored())
+        rows = bridged(self._readable(session_id), partial(self._report_damage, session_id))
         if (first := next(rows, None)) is None:
             return
         name, fields = f"{file_id}.jsonl", object_in(first[1])
@@ -108,9 +114,8 @@ class _Export:
         kept = resets.carried_over(stored(), reset)
         self._write(name, _lines(header, resets.after(stored(), reset, kept)))
 
-    def _report_link(self, session_id: str, seq: int) -> None:
-        message = f"event {seq} of session {session_id}: {DAMAGE['lost_parent']}"
-        self._draft.warn("transcript_malformed", message, kind="lost_parent")
+    def _report_damage(self, session_id: str, seq: int, fault: str) -> None:
+        self._draft.warn("transcript_malformed", f"event {seq} of session {session_id} {fault}")
 
     def _readable(self, session_id: str) -> Iterator[tuple[int, str]]:
         for seq, text in self._database.events(session_id):

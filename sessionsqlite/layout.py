@@ -55,6 +55,11 @@ def real(path: Path) -> Path:
     return Path(os.path.realpath(path))
 
 
+def given(path: str | os.PathLike[str]) -> Path:
+    """A path from the user, who may have quoted its `~`."""
+    return real(Path(os.path.expanduser(path)))
+
+
 def state_command(state: Path, mode: str, *more: str | Path) -> str:
     return command("storemend", "session-sqlite", mode, "--state-dir", state, *more)
 
@@ -68,7 +73,7 @@ def shared_database(state: Path) -> Path:
 
 
 def default_state() -> Path:
-    return real(Path(os.environ.get("OPENCLAW_STATE_DIR") or "~/.openclaw").expanduser())
+    return given(os.environ.get("OPENCLAW_STATE_DIR") or "~/.openclaw")
 
 
 def agent_target(state: Path, folder_name: str) -> Target:
@@ -100,9 +105,9 @@ def select(
         raise StoremendError(
             "an agent, all agents and a store exclude each other", "Give only one of them."
         )
-    state = real(state_dir.expanduser()) if state_dir else default_state()
+    state = given(state_dir) if state_dir else default_state()
     if store is not None:
-        return [_store_target(store.expanduser(), state)]
+        return [_store_target(Path(os.path.expanduser(store)), state)]
     targets = all_targets(state)
     if not targets:
         raise StoremendError(

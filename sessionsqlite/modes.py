@@ -16,7 +16,7 @@ from .draft import Draft
 from .exporting import export
 from .importing import import_all, rehearse
 from .inspecting import inspect
-from .layout import Target, all_targets, real, select, state_command
+from .layout import Target, all_targets, given, select, state_command
 from .legacy_files import awaits_import
 from .manifest import is_about, read_manifests
 from .ownership import owning
@@ -98,7 +98,7 @@ def _work_of(mode: str, output: StrPath | None) -> tuple[_Work, tuple[str, ...]]
     if mode == "export":
         if output is None:
             raise StoremendError("export needs a folder to write to", "Name one with -o STATE.")
-        folder = real(Path(output).expanduser())
+        folder = given(output)
         return lambda drafts, progress: _export_all(drafts, folder, progress), _way_back(folder)
     if mode not in (works := _LOOKING | _CHANGING):
         known = ", ".join([*works, "export"])

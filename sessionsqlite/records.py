@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from . import limits
@@ -22,6 +23,7 @@ _BLANK = " \t\r\n\ufeff\x1a"  # With a byte-order mark, and DOS's end of file.
 _OBJECT_START = re.compile(r'\{\s*"\w+"\s*:')
 _STILL_INSIDE = re.compile(r'\s*(?:[\]}]|,\s*["{\[])')
 _CONTROL = re.compile("[\x01-\x1f]")
+_LOOSE = re.compile(r'(?P<text>"(?:[^"\\]++|\\.)*+"?)|(?P<number>NaN|-?Infinity)|,(?= *+[\]}])')
 _SEARCH_EFFORT = 1_000_000_000  # Characters that failed attempts may cost on one line.
 
 
@@ -94,18 +96,26 @@ def _pick_apart(line: int, raw: bytes) -> Iterator[Record | Damage]:
 
 
 def _whole(line: int, text: str) -> list[Record | Damage]:
-    """The text as one object, if need be with its raw control characters escaped."""
+    """The text as one object, if need be after mending what a careless writer leaves."""
     if not (text.startswith("{") and text.endswith("}")):
         return []
-    for attempt in dict.fromkeys((text, _CONTROL.sub(lambda c: json.dumps(c[0])[1:-1], text))):
-        try:
+    for attempt, kinds in _attempts(text):
+        with suppress(ValueError):
             fields, end = parse_at(attempt, 0)
-        except ValueError:
-            continue
-        if end == len(attempt):
-            record = (line, attempt, fields)
-            return [record] if attempt == text else [Damage(line, "control_character"), record]
+            if end == len(attempt):
+                return [*(Damage(line, kind) for kind in kinds), (line, attempt, fields)]
     return []
+
+
+def _attempts(text: str) -> Iterator[tuple[str, list[str]]]:
+    """Each with the kinds of change that led to it."""
+    yield text, []
+    escaped = _CONTROL.sub(lambda match: json.dumps(match[0])[1:-1], text)
+    if kinds := ["control_character"] * (escaped != text):
+        yield escaped, kinds
+    strict = _LOOSE.sub(lambda match: match["text"] or ("null" if match["number"] else ""), escaped)
+    if strict != escaped:
+        yield strict, [*kinds, "loose_json"]
 
 
 def _carve(line: int, text: str) -> Iterator[Record | Damage]:

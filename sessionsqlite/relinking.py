@@ -24,24 +24,22 @@ class Chain:
                 wanted = stand_ins.get(link, self._tip)
                 if wanted != fields[name]:
                     changes[name] = wanted
-        if (own := name_in(fields.get("id"))) and fields.get("type") != "session":
+        if own := name_in(fields.get("id")):
             self._present.add(own)
             if fields.get("type") == "leaf":
                 self._tip = name_in(changes.get("targetId", fields.get("targetId")))
-            elif fields.get("appendMode") != "side":
+            elif fields.get("type") != "session" and fields.get("appendMode") != "side":
                 self._tip = own
         return edit(text, changes) if changes else text
 
 
-def bridged(rows: Rows, note: Callable[[int], None]) -> Iterator[tuple[int, str]]:
-    """The app would show nothing before a lost event. `note` is told of each new link."""
+def bridged(rows: Rows, note: Callable[[int, str], None]) -> Iterator[tuple[int, str]]:
+    """The app would show nothing before a lost event. `note` is told each number and fault."""
     chain = Chain()
     for seq, text in rows:
-        linked = chain.attach(text, object_in(text), {None: None})
+        if not (fields := object_in(text)):
+            note(seq, "is garbled, and was written as it is")
+        linked = chain.attach(text, fields, {None: None})
         if linked != text:
-            note(seq)
+            note(seq, "refers to one that is lost, and was linked to the history before it")
         yield seq, linked
-
-
-def has_gaps(rows: Rows) -> bool:
-    return any(seq != n or not text for n, (seq, text) in enumerate(rows))

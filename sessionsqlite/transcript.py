@@ -21,6 +21,7 @@ DAMAGE = {
     "run_together": "records that ran together were separated",
     "invalid_utf8": "bytes that are not UTF-8 were replaced with U+FFFD",
     "control_character": "a raw control character was escaped",
+    "loose_json": "a trailing comma was dropped, or NaN or Infinity became null",
     "broken_compression": "some compressed data cannot be decoded, and was left out",
     "missing_header": "there is no header, so one was made",
     "extra_header": "a further header was left out",
@@ -112,7 +113,7 @@ class _Tree:
             self._restarted = True
             return None
         version, self._header_text = fields.get("version"), text
-        self.version = version if type(version) is int and version > 0 else 1
+        self.version = int(min(max(version, 1), 99)) if isinstance(version, int | float) else 1
         self.at = milliseconds(fields.get("timestamp")) or 0
         changes: Object = {}
         if self.version < LEGACY_VERSION:

@@ -53,6 +53,7 @@ _ADD_EVENT = (
 _ADD_IDENTITY = """INSERT OR REPLACE INTO transcript_event_identities
 (session_id, event_id, seq, event_type, parent_id, message_idempotency_key, created_at)
 VALUES (?, ?, ?, ?, ?, ?, ?)"""
+_ADDED = "WHERE session_id = ? AND seq NOT IN (SELECT value FROM json_each(?))"
 _STATUSES = ("running", "done", "failed", "killed", "timeout")
 
 
@@ -89,13 +90,14 @@ class Receipts:
             if hash(database.entry_text(key)) != written:
                 raise _not_as_written("sqlite_entry_mismatch", database, session_key=key)
         for session_id, receipt in self.sessions.items():
-            found, rest = _Receipt(receipt.kept), "WHERE session_id = ?"
-            for row in database.rows("transcript_events", "seq, event_json", rest, session_id):
-                if row[0] not in receipt.kept:
-                    found.events += 1
-                    found.checksum ^= hash(row)
-            seqs = database.rows("transcript_event_identities", "seq", rest, session_id)
-            found.identities = sum(seq not in receipt.kept for (seq,) in seqs)
+            found = _Receipt(receipt.kept)
+            added = _ADDED, session_id, dump(list(receipt.kept))
+            for row in database.rows("transcript_events", "seq, event_json", *added):
+                found.events += 1
+                found.checksum ^= hash(row)
+            ((found.identities,),) = database.rows(
+                "transcript_event_identities", "count(*)", *added
+            )
             if found != receipt:
                 raise _not_as_written("sqlite_transcript_mismatch", database)
 

@@ -109,7 +109,7 @@ def test_selectors(state):
     [
         (["import", "--agent", "nobody"], "no agent named 'nobody'"),
         (["import", "--store", "absent.json"], "not an OpenClaw session store"),
-        (["import", "--state-dir", "absent"], "is not a folder"),
+        (["import", "--state-dir", "~absent"], "is not a folder"),
         (["import", "--state-dir", ".", "--all-agents"], "holds no OpenClaw agent"),
         (["import", "--agent", "main", "--all-agents"], "exclude each other"),
         (["import", "-o", "out"], "no other folder"),

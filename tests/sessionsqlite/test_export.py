@@ -92,6 +92,25 @@ def test_the_history_before_a_row_that_a_salvage_lost_is_still_shown(born, out):
     assert shown(out.legacy()["s.jsonl"].splitlines()) == said(1, 2, 5, 6)
 
 
+def test_a_garbled_event_is_reported_and_hides_nothing(born, out):
+    born.sql("UPDATE transcript_events SET event_json = CAST(x'7bff' AS TEXT) WHERE seq = 3")
+    assert codes(born.run("export", "-o", out.path)) == ["transcript_malformed"] * 2
+    lines = out.legacy()["s.jsonl"].splitlines()
+    assert lines.pop(3).startswith(b"{") and shown(lines) == said(1, 2, 4, 5, 6)
+
+
+def test_a_flipped_bit_that_the_quick_check_misses_is_not_passed_over(state, out):
+    state.at_version_23().begin_in_sqlite(MAIN, conversation("some-id"))
+    ((page,),) = state.sql("SELECT rootpage FROM sqlite_schema WHERE name LIKE '%index%events_1'")
+    data = bytearray(state.database.read_bytes())
+    data[data.index(b"some-id", (page - 1) * 1024)] ^= 128
+    state.database.write_bytes(data)
+    assert state.run("inspect")["dbStats"]["integrityCheck"] == "ok"
+    report = state.run("export", "-o", out.path, code=1)
+    assert report["export"]["transcriptEvents"] == 6
+    assert codes(report) == ["sqlite_event_unreadable"] and "1 event " in str(report["issues"])
+
+
 def test_names_in_the_database_cannot_lead_out_of_the_folder(born, out, tmp_path):
     born.begin_in_sqlite("agent:main:x", conversation("../../../../x"))
     born.sql("INSERT INTO session_transcript_archives VALUES ('../../../../y', '', x'79')")

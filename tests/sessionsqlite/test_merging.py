@@ -60,6 +60,16 @@ def test_other_content_under_a_stored_id_is_kept_too(stored):
     assert "rewritten" in "".join(stored.texts()) and stored.shown() == said()
 
 
+def test_a_stored_event_that_is_not_utf8_does_not_stop_the_import(stored):
+    stored.sql("UPDATE transcript_events SET event_json = CAST(x'7bff' AS TEXT) WHERE seq = 6")
+    assert stored.with_transcript(jsonl(conversation("s"))).run("import")[
+        "importedTranscriptEvents"
+    ]
+    assert stored.sql("SELECT event_json LIKE '%text 6%' FROM transcript_events WHERE seq = 7")[0][
+        0
+    ]
+
+
 def test_a_row_that_was_lost_returns_to_its_place(stored):
     whole = stored.texts()
     stored.sql("DELETE FROM transcript_events WHERE seq IN (0, 3)")

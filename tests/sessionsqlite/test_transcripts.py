@@ -185,3 +185,17 @@ def test_the_readers_invariants_hold_under_mutation():
     for data in fuzz_transcripts.seeds() * 8:
         for _ in range(8):
             fuzz_transcripts.check(data := fuzz_transcripts.mutate(data, dice))
+
+
+@pytest.mark.parametrize(("loose", "strict"), [("NaN", "null"), ("[-Infinity, ]", "[null ]")])
+def test_json_from_a_careless_writer_keeps_its_message(state, loose, strict):
+    event = line(message("m7", "m6", 'NaN,} \\"') | {"n": "?"}).decode().strip()
+    report = state.with_transcript(CLEAN + event.replace('"?"', loose).encode()).run("import")
+    assert changes(report) == [("loose_json", 8)]
+    assert state.texts()[-1] == event.replace('"?"', strict)
+
+
+def test_a_version_written_with_a_point_is_that_version(state):
+    data = CLEAN.replace(b'"version":3', b'"version":3.0')
+    assert not state.with_transcript(data).run("import")["notices"]
+    assert state.texts() == data.decode().splitlines()
