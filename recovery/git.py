@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import errno
 import os
-import signal
 import subprocess
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import NamedTuple
 from ..store import files
 from ..store.errors import StoremendError, explain
 from . import version
+from .concurrency import Crew
 from .linked import repository_of
 
 _SETTINGS = {
@@ -56,31 +56,6 @@ class Checkout(NamedTuple):
     top: Path
     git_dir: Path
     repository: Path
-
-
-class Crew:
-    """The git processes of other threads, which Ctrl-C does not interrupt."""
-
-    def __init__(self) -> None:
-        self._working: set[int] = set()
-        self._dismissed = False
-
-    @contextmanager
-    def including(self, group: int) -> Iterator[None]:
-        self._working.add(group)
-        try:
-            if self._dismissed:
-                self.dismiss()
-            yield
-        finally:
-            self._working.discard(group)
-
-    def dismiss(self) -> None:
-        """End them, and the filters that they started, and any that start from now on."""
-        self._dismissed = True
-        for group in self._working.copy():
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, signal.SIGTERM)
 
 
 def execute(
@@ -178,9 +153,6 @@ class Git:
     def at(self, git_dir: Path, work_tree: Path | None = None) -> Git:
         return replace(self, git_dir=git_dir, work_tree=work_tree)
 
-    def within(self, crew: Crew) -> Git:
-        return replace(self, crew=crew)
-
     def scratch_path(self) -> Path:
         return self.scratch / str(next(_scratch_numbers))
 
@@ -252,8 +224,8 @@ class Git:
 
 
 @contextmanager
-def opened(repository: Path, *, looking: bool) -> Iterator[Git]:
+def opened(repository: Path, *, looking: bool, crew: Crew | None = None) -> Iterator[Git]:
     with tempfile.TemporaryDirectory(prefix="storemend-", ignore_cleanup_errors=True) as name:
         scratch = Path(name).resolve()
         (scratch / "objects/pack").mkdir(parents=True)
-        yield Git(repository, scratch, looking, repository)
+        yield Git(repository, scratch, looking, repository, crew=crew)

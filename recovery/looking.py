@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +10,7 @@ from ..store.errors import StoremendError, explained
 from . import discovery, trees
 from .capture import captured_result, measured, observe, source_of
 from .closing import require_repository
+from .concurrency import Crew
 from .describing import describe
 from .git import Git, opened, require_git
 from .layout import CLOSED
@@ -27,11 +26,12 @@ def list_recoveries(folder: Path, *, everywhere: bool = False) -> Listing:
     found = discovery.in_scope(folder, everywhere=everywhere)
     runs = sorted(found.runs, key=lambda run: -run.created)
     with ExitStack() as stack:
-        repositories = {run.repository for run in runs}
-        gits = {path: stack.enter_context(opened(path, looking=True)) for path in repositories}
-        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8) + 1)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        listed = [r for r in pool.map(lambda run: _listed(gits[run.repository], run), runs) if r]
+        crew = Crew()
+        gits = {
+            path: stack.enter_context(opened(path, looking=True, crew=crew))
+            for path in {run.repository for run in runs}
+        }
+        listed = [r for r in crew.map(lambda run: _listed(gits[run.repository], run), runs) if r]
     listed.sort(key=lambda recovery: recovery.state in CLOSED)
     return Listing(tuple(listed), tuple(found.warnings))
 

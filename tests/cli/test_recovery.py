@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -271,15 +271,21 @@ def test_ctrl_c_leaves_no_temporary_file_and_the_merge_can_be_run_again(source, 
     assert (source / "a.txt").read_text() == f"{LINES}new\n"
 
 
-def test_ctrl_c_does_not_wait_for_a_slow_filter(source, home):
+@pytest.mark.parametrize("verb", ["list", "inspect", "merge"])
+def test_ctrl_c_does_not_wait_for_a_slow_filter(source, home, verb):
     commit(source, {".gitattributes": "a.txt filter=slow\n"})
     write(linked_worktree(source, home / "theirs"), {"a.txt": "changed\n"})
     os.mkfifo(home / "started")
-    git(source, "config", "filter.slow.clean", f"echo > {home}/started; sleep 600")
-    with subprocess.Popen([STOREMEND, "recovery", "list"], start_new_session=True) as process:
-        (home / "started").read_text()
-        os.killpg(process.pid, signal.SIGINT)
-        assert process.wait(30) == 130
+    git(source, "config", "filter.slow.clean", f"trap '' INT; echo > {home}/started; sleep 60")
+    line = [STOREMEND, "recovery", verb, *["theirs"] * (verb != "list")]
+    with subprocess.Popen(line, start_new_session=True) as process:
+        try:
+            (home / "started").read_text()
+            os.killpg(process.pid, signal.SIGINT)
+            assert process.wait(30) == 130
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
 
 
 def test_two_commands_at_once(source, home):
