@@ -11,10 +11,10 @@ from .report import Compacted
 
 
 def compact(draft: Draft, progress: Progress) -> None:
+    require_healthy(draft.target)
     with looking_at(draft.target) as database:
         database.require_known_schema()
     if database.version is None:
-        require_healthy(draft.target)
         draft.set(compact=Compacted(skipped=True))
         return
     done = store.compact_store(draft.target.database, progress=progress)

@@ -16,10 +16,11 @@ from ..store import connections
 from ..store.diagnosis import check_store
 from ..store.errors import StoreCorruptError, StoremendError
 from ..store.reading import reading
+from ..store.repair_record import read_record
 from . import limits
 from .draft import RefusedError
 from .jsontext import Object, object_in
-from .layout import Target
+from .layout import Target, real
 from .lines import Lines
 from .report import SessionSize
 
@@ -30,6 +31,11 @@ _FROM_BACKUP = "Put a good copy back from a backup, then run the same command ag
 
 def require_healthy(target: Target) -> None:
     """No database at all is healthy too, unless its WAL or journal is still there."""
+    if _is_under_repair(target.database):
+        message = "a repair of the database is unfinished"
+        raise RefusedError(
+            "sqlite_corrupt", message, target.command("recover"), file=target.database
+        )
     diagnosis = check_store(target.database)
     if diagnosis.state == "corrupt":
         raise RefusedError(
@@ -37,6 +43,14 @@ def require_healthy(target: Target) -> None:
         )
     if not diagnosis.ok:
         raise StoremendError(diagnosis.summary, diagnosis.next_action or "Try again.")
+
+
+def _is_under_repair(path: Path) -> bool:
+    """A new database would then take the place of the one with the user's credentials."""
+    record = read_record(real(path))
+    last = record.latest
+    salvaged = bool(last and last.usable and last.salvaged(record.store).exists())
+    return bool(record.swap) or (not path.exists() and (record.awaits_salvage or salvaged))
 
 
 @contextmanager

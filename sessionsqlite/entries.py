@@ -43,7 +43,7 @@ def recovered_key(agent: str, session_id: str) -> str:
 
 def canonical_key(key: str, agent: str, main_key: str) -> str:
     """The only spelling of a key with which the new release opens the store."""
-    key, spelled, done = key.strip(), "", 0
+    key, spelled, done = re.sub(r"^[:\s]+", "", key.strip()), "", 0
     for match in _CASE_KEPT.finditer(key):
         start, end = match.span(match.lastindex or 0)
         kept = re.sub(":thread:", ":thread:", key[start:end], flags=re.IGNORECASE)

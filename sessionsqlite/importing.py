@@ -11,11 +11,12 @@ import os
 import re
 import time
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 
 from .. import store
 from ..store import connections, files
+from ..store.custody import custody
 from ..store.fileset import FileSet, size_of
 from ..store.progress import Progress
 from .archives import Archives
@@ -83,7 +84,7 @@ def import_all(drafts: Sequence[Draft], progress: Progress) -> MigrationRun | No
     manifest = Manifest.begin(state)
     started: list[tuple[Draft, Object]] = []
     for draft in drafts:
-        with draft.guard(_FAILED):
+        with draft.guard(_FAILED), _in_sole_charge(draft.target):
             inventory = _prepare(draft, progress)
             if inventory.originals:
                 record = manifest.add_target(draft.target)
@@ -113,10 +114,14 @@ def import_all(drafts: Sequence[Draft], progress: Progress) -> MigrationRun | No
     return run
 
 
+def _in_sole_charge(target: Target) -> AbstractContextManager[None]:
+    """Keeps out a repair or a backup's restore, and removes what a killed run left."""
+    return custody(FileSet(target.database)) if target.database.parent.is_dir() else nullcontext()
+
+
 def _prepare(draft: Draft, progress: Progress) -> Inventory:
     """An unfinished run is undone and done again, which adds only what it had not."""
     target, archives = draft.target, Archives(draft, needed=False)
-    files.sweep(target.database.parent)
     if archives.unfinished:
         put_back(
             {run: archives.runs[run] for run in archives.unfinished},
@@ -201,7 +206,8 @@ def _syncing(aside: Path, progress: Progress) -> Progress:
 def _add_to_database(inventory: Inventory, draft: Draft, progress: Progress) -> None:
     path = draft.target.database
     if path.stat().st_size:
-        draft.set(backup_path=store.create_backup(path, progress=progress).path)
+        backup = store.create_backup(path, reason="before an import", progress=progress)
+        draft.set(backup_path=backup.path)
     # Closing rolls back whatever is not committed.
     with closing(connections.open_for_writing(path)) as db:
         db.pragma("synchronous", "extra")

@@ -41,7 +41,7 @@ def entries_in(document: Object, path: Path, draft: Draft, main_key: str) -> lis
             message = "an entry has no usable sessionId, and was left out"
             draft.warn("entry_invalid", message, session_key=key, file=path)
             continue
-        if name_in(key) and key.strip(": "):
+        if name_in(key) and key.replace(":", "").strip():
             canonical = entries.canonical_key(key, agent, main_key)
         else:
             canonical = entries.recovered_key(agent, session_id)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from .. import store
 from ..store.fileset import FileSet, size_of
 from .archives import Archives
-from .database import looking_at
+from .database import looking_at, require_healthy
 from .draft import Draft
 from .inventory import take_inventory
 from .layout import Target
@@ -37,7 +37,8 @@ def describe_database(draft: Draft) -> None:
     target = draft.target
     sizes = size_of(target.database), size_of(FileSet(target.database).wal)
     draft.set(db_stats=DatabaseStats(*sizes))
-    if not FileSet(target.database).present():
+    if not target.database.exists():
+        require_healthy(target)
         return
     diagnosis = store.check_store(target.database)
     verdict = "ok" if diagnosis.ok else diagnosis.state

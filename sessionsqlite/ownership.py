@@ -116,9 +116,8 @@ def _hand_over(state: Path, targets: Sequence[Target]) -> None:
     runs = runs_folder(state)
     give_to_owner(state, runs, *runs.glob("*"))
     for target in targets:
-        give_to_owner(
-            state, target.sessions, target.archive, target.database.parent, target.database
-        )
+        beside = target.database.parent.glob(f"*{target.database.name}*")
+        give_to_owner(state, target.sessions, target.archive, target.database.parent, *beside)
 
 
 def give_to_owner(state: Path, *paths: Path) -> None:

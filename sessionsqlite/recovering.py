@@ -49,21 +49,20 @@ def recover_all(drafts: Sequence[Draft], progress: Progress) -> MigrationRun | N
 
 def _put_back_unfinished(draft: Draft, progress: Progress) -> set[str]:
     archives = Archives(Draft(draft.target), needed=False)  # Validation reports their faults.
-    files.sweep(draft.target.database.parent)
     if runs := {manifest: archives.runs[manifest] for manifest in archives.unfinished}:
         draft.set(restore=put_back(runs, draft, progress, blocking=True))
     return {manifest.run_id for manifest in runs}
 
 
 def _repair(draft: Draft, progress: Progress) -> None:
-    target = draft.target
-    diagnosis = store.check_store(target.database)
-    if diagnosis.state == "inconclusive":
-        raise StoremendError(
-            diagnosis.summary, "Remove the cause, then run the same command again."
-        )
-    if diagnosis.ok:
-        return
-    repair = store.repair_store(target.database, reinstate=True, progress=progress)
-    done = Salvaged(repair.summary, repair.quarantined, repair.salvaged, repair.reinstated)
-    draft.set(corrupt_recovery=done, next_action=repair.next_action)
+    """By the deep check, since a snapshot or an export finds damage that the quick one misses."""
+    path = draft.target.database
+    repair = store.repair_store(path, reinstate=True, deep=True, progress=progress)
+    if repair.quarantined:
+        original = repair.quarantined[0]
+        done = Salvaged(repair.summary, original, repair.salvaged, repair.reinstated)
+        draft.set(corrupt_recovery=done, next_action=repair.next_action)
+    for note in repair.notes:
+        draft.notice("salvage_advice", note, file=path)
+    if not repair.ok:
+        raise StoremendError(repair.summary, repair.next_action or draft.target.command("recover"))

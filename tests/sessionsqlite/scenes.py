@@ -92,12 +92,8 @@ class State:
 
     def interrupt_import(self):
         """Killed with one transcript in the archive."""
-
-        def kill(event, step):
-            if event == "storemend.step" and ".t.jsonl.imported-" in step[-1]:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-        killed = storemend(*self.words("import"), before=lambda: sys.addaudithook(kill))
+        kill = at_archiving("t.jsonl", lambda path: os.kill(os.getpid(), signal.SIGKILL))
+        killed = storemend(*self.words("import"), before=kill)
         assert killed.code == -signal.SIGKILL
         return self
 
@@ -220,6 +216,16 @@ def codes(target):
 
 def changes(target):
     return [(issue["kind"], issue["line"]) for issue in target["issues"]]
+
+
+def at_archiving(name, act):
+    """A `before` for `storemend()` that calls `act(path)` as that file is about to be archived."""
+
+    def hook(event, step):
+        if event == "storemend.step" and f".{name}.imported-" in step[-1]:
+            act(step[-1])
+
+    return lambda: sys.addaudithook(hook)
 
 
 def become_nobody():

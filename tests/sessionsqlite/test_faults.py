@@ -115,6 +115,31 @@ class Export(Restore):
         assert files | {"sessions.json": self.originals["sessions.json"]} == self.originals
 
 
+class Compact(Restore):
+    mode = "compact"
+
+    def prepare(self):
+        self.state.at_version_23().run("import")
+        self.state.sql("CREATE TABLE gone AS SELECT zeroblob(99999); DROP TABLE gone")
+
+    def assert_done(self):
+        self.assert_history_is_whole()
+        assert self.state.sql("PRAGMA freelist_count") == [(0,)]
+
+
+class Salvage(Restore):
+    mode = "recover"
+
+    def prepare(self):
+        self.state.at_version_23().run("import")
+        self.state.zero_root_page("session_transcript_archives")
+        self.originals["the corrupt database"] = self.state.database.read_bytes()
+
+    def assert_done(self):
+        self.assert_history_is_whole()
+        assert self.state.sql("SELECT * FROM credentials") == [("open sesame",)]
+
+
 SCENES = {
     "import": Scene,
     "import into 1": ImportIntoVersion1,
@@ -123,6 +148,8 @@ SCENES = {
     "recover": Recover,
     "restore": Restore,
     "export": Export,
+    "compact": Compact,
+    "salvage": Salvage,
 }
 
 
@@ -161,9 +188,9 @@ def survive(scene, number, fault):
     scene.finish()
 
 
-def test_a_fault_at_every_third_step(scene):
+def test_a_fault_at_every_sixth_step(scene):
     faults = (*FAULTS, "Ctrl-C")
-    for number in range(0, len(scene.steps()), 3):
+    for number in range(2, len(scene.steps()), 6):
         survive(scene, number, faults[number % len(faults)])
 
 

@@ -104,6 +104,12 @@ def test_two_spellings_of_one_key_keep_both_sessions(state):
     state.run("validate")
 
 
+@pytest.mark.parametrize(("key", "canonical"), [(":main", MAIN), (":\t", "agent:main:recovered:s")])
+def test_a_key_that_starts_with_a_colon(state, key, canonical):
+    state.write({key: entry("s")}, {"s.jsonl": TALK}).run("import")
+    assert list(state.entries()) == [canonical]
+
+
 def test_side_files_are_archived_or_left_but_never_imported(state):
     checkpoint = "s.checkpoint.0a0a0a0a-0a0a-4a0a-8a0a-0a0a0a0a0a0a.jsonl"
     archived = ("s.trajectory.jsonl", "s.trajectory-path.json", checkpoint)
