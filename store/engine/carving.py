@@ -25,6 +25,8 @@ class Carved(NamedTuple):
     whole: list[Cell]
     cut: list[Cell]
     """Cells that run into the damage."""
+    remnants: list[Cell]
+    """Whole cells inside what looks like a freeblock, which may be an old look."""
 
 
 def carve(
@@ -41,11 +43,15 @@ def carve(
             for start, cell in found.items()
             if start >= node.content_start and not any(a <= start < b for a, b in free)
         }
-    cells = {cell.start: cell for cell in listed}
-    for cell in _live(image, data, found):
-        if not any(other.start < cell.end and cell.start < other.end for other in listed):
-            cells[cell.start] = cell
-    return _split_at_damage(image, data, [cells[start] for start in sorted(cells)])
+    live = _joined(listed, _live(image, data, found, trust_freeblocks=True))
+    either = _joined(live, _live(image, data, found, trust_freeblocks=False))
+    whole, cut = _split_at_damage(image, data, live)
+    return Carved(whole, cut, [c for c in _split_at_damage(image, data, either)[0] if c not in live])
+
+
+def _joined(cells: list[Cell], more: list[Cell]) -> list[Cell]:
+    apart = [new for new in more if not any(c.start < new.end and new.start < c.end for c in cells)]
+    return sorted([*cells, *apart], key=lambda cell: cell.start)
 
 
 def _candidates(
@@ -83,19 +89,20 @@ def _freeblock_ending(image: Image, data: bytes, edge: int, following: int) -> i
     link, at = following.to_bytes(2), 7
     while (at := data.find(link, at + 1, edge - 2)) > 0:
         size = struct.unpack_from(">H", data, at + 2)[0]
-        if size >= 4 and 0 <= edge - at - size <= _FRAGMENT:
+        sector = data[at - at % SECTOR :][:SECTOR]
+        if size >= 4 and 0 <= edge - at - size <= _FRAGMENT and any(sector):
             return at
     return 0
 
 
-def _live(image: Image, data: bytes, found: dict[int, Cell]) -> list[Cell]:
+def _live(image: Image, data: bytes, found: dict[int, Cell], trust_freeblocks: bool) -> list[Cell]:
     live, edge, next_free = [], image.format.usable, 0
     below = sorted(found.values(), key=lambda cell: cell.start)
     while below := [cell for cell in below if cell.start < edge]:
         touching = [cell for cell in below if 0 <= edge - cell.end <= _FRAGMENT]
         # A freeblock wins over a cell: merging leaves deleted cells intact inside it.
         start = _freeblock_ending(image, data, edge, next_free)
-        if start and not any(cell.start < start for cell in touching):
+        if start and not any(cell.start < start or not trust_freeblocks for cell in touching):
             edge = next_free = start
             continue
         if not touching:
@@ -103,8 +110,9 @@ def _live(image: Image, data: bytes, found: dict[int, Cell]) -> list[Cell]:
             if not nearest or not _damage_between(image, data, nearest, edge):
                 break
             touching = [cell for cell in below if cell.end == nearest.end]
-        live.append(touching[0])  # The outermost, for a value may itself hold a record.
-        edge = touching[0].start
+        # A new cell is written over the tail of a freed one, whose head then still looks right.
+        live.append(max(touching, key=lambda cell: (len(cell.types), cell.start)))
+        edge = live[-1].start
     return live
 
 
@@ -119,9 +127,9 @@ def _damage_between(image: Image, data: bytes, cell: Cell, edge: int) -> bool:
     )
 
 
-def _split_at_damage(image: Image, data: bytes, cells: list[Cell]) -> Carved:
+def _split_at_damage(image: Image, data: bytes, cells: list[Cell]) -> tuple[list[Cell], list[Cell]]:
     """A cell is vouched for by what starts where it ends. If nothing does, its tail is suspect."""
-    carved, usable = Carved([], []), image.format.usable
+    whole, cut, usable = list[Cell](), list[Cell](), image.format.usable
     for cell, following in zip(cells, [*(c.start for c in cells[1:]), usable], strict=False):
         last_sector = (cell.end - 1) // SECTOR * SECTOR
         followed = following < usable and 0 <= following - cell.end <= _FRAGMENT
@@ -137,5 +145,5 @@ def _split_at_damage(image: Image, data: bytes, cells: list[Cell]) -> Carved:
         else:
             sound = not contents.is_wrecked(data[last_sector : last_sector + SECTOR])
             sound = sound and contents.reads_cleanly(image, cell, data, last_sector)
-        (carved.whole if sound else carved.cut).append(cell)
-    return carved
+        (whole if sound else cut).append(cell)
+    return whole, cut

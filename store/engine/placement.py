@@ -18,6 +18,7 @@ from .survey import Hole, Walk, within
 from .trees import Table
 
 CUT = "it runs into the damage on a torn page"
+REMNANT = "it lies in what seems to be free space on a torn page"
 NO_TABLE = "it fits no known table"
 NOT_LISTED = "the table's index does not list it, so it was probably deleted"
 MAYBE_DELETED = "its page may be a freed one, so it may be deleted or out of date"
@@ -93,7 +94,7 @@ class _Placer:
         if stray.hole and not stray.displaced and not stray.node:
             return [stray.hole[0]]
         identity = self._identity
-        rows = Rows(stray.rows.data, stray.rows.cells or stray.cut).sample()
+        rows = Rows(stray.rows.data, stray.rows.cells or stray.cut or stray.remnants).sample()
         walks = identity.fitting(rows)
         if not any(map(holds_history, walks)):
             return walks
@@ -160,7 +161,8 @@ class _Placer:
             return
         bounds = self._strays.bounds(stray, tree)
         if not stray.node:
-            self._offer_cells(walk, stray, cells, bounds)
+            listed = self._listed_remnants(walk, stray)
+            self._offer_cells(walk, stray, [*listed, *cells], bounds)
             return
         first, last = (tree.key(self._image, cells[n], data) for n in (0, -1))
         position = None if last < first else self._lookup.gap(walk, first, last)
@@ -173,6 +175,12 @@ class _Placer:
         if find.listed is False:
             self._stale.add(walk)
         self._identity.profile(walk).learn(cells if find.listed else [], data)
+
+    def _listed_remnants(self, walk: Walk, stray: Stray) -> list[Cell]:
+        answers = [self._identity.listed(walk, Rows(stray.rows.data, [c])) for c in stray.remnants]
+        pairs = list(zip(stray.remnants, answers, strict=True))
+        self._set_aside((cell.ref for cell, listed in pairs if listed is None), walk, REMNANT)
+        return [cell for cell, listed in pairs if listed]
 
     def _find(
         self,

@@ -30,6 +30,7 @@ class Stray:
     hole: tuple[Walk, Hole] | None = None
     """Where a reached page points at it."""
     cut: list[Cell] = field(default_factory=list)
+    remnants: list[Cell] = field(default_factory=list)
 
     @property
     def displaced(self) -> bool:
@@ -106,7 +107,7 @@ class Strays:
             for kind in self._kinds(trees, hole)
         ]
         stray = max(attempts, key=lambda stray: (len(stray.rows.cells), len(stray.cut)))
-        if not stray.rows.cells and not stray.cut:
+        if not (stray.rows.cells or stray.cut or stray.remnants):
             return None
         self.torn.add(page)
         stray.sure = stray.sure or hole is not None
@@ -126,9 +127,9 @@ class Strays:
             return not able or any(tree.fits(types) for tree in able)
 
         columns = max((len(tree.allowed) for tree in able), default=MOST_COLUMNS)
-        whole, cut = carve(self._image, page, data, kind, fits, columns, node)
+        whole, cut, remnants = carve(self._image, page, data, kind, fits, columns, node)
         stray = self._stray(page, Rows(data, whole), None)
-        stray.cut = cut
+        stray.cut, stray.remnants = cut, remnants
         return stray
 
     def bounds(self, stray: Stray, tree: Tree) -> tuple[Key, Key]:
