@@ -116,10 +116,11 @@ def prune(
     run_ids: tuple[str, ...], everywhere: bool, yes: bool, dry_run: bool, as_json: bool
 ) -> None:
     """Delete what closed runs have kept. This cannot be undone."""
-    doomed = recovery.find_prunable(HERE, run_ids, everywhere=everywhere)
+    plan = recovery.plan_prune(HERE, run_ids, everywhere=everywhere)
+    doomed = plan.runs
     ids = [run.id for run in doomed]
     if not as_json:
-        show.prunable(doomed)
+        show.prune_plan(plan)
     if doomed and not dry_run and not yes:
         if as_json or not sys.stdin.isatty():
             scope = ["--all"] * everywhere + ["--", *run_ids] * bool(run_ids)
@@ -131,7 +132,7 @@ def prune(
     if not dry_run:
         recovery.prune_recoveries(HERE, ids)
     if as_json:
-        emit_json({"schema_version": JSON_SCHEMA_VERSION, "removed": not dry_run, "runs": doomed})
+        _emit(plan, removed=not dry_run)
     elif doomed and not dry_run:
         freed = size(sum(run.size_bytes for run in doomed))
         say(("✓ ", "green"), f"Pruned {counted(len(doomed), 'run')}, freeing {freed}.")

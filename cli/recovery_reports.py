@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from datetime import datetime
 
-from ..recovery.reports import FileChange, Inspection, Listing, Outcome, Prunable, Recovery
+from ..recovery.reports import FileChange, Inspection, Listing, Outcome, PrunePlan, Recovery
 from ..recovery.wording import next_command, some
 from ..store.text import command, counted
 from .output import age, heading, say, size, table
@@ -184,9 +184,11 @@ def discarded(outcome: Outcome) -> None:
     _whereabouts(outcome)
 
 
-def prunable(runs: Sequence[Prunable]) -> None:
-    say("Pruning removes:" if runs else "No closed run to prune.")
-    for run in runs:
+def prune_plan(plan: PrunePlan) -> None:
+    for warning in plan.warnings:
+        say(_WARNING, warning, err=True)
+    say("Pruning removes:" if plan.runs else "Nothing to prune.")
+    for run in plan.runs:
         say(f"  {run.id} ({run.state}, {size(run.size_bytes)})")
         for place in (*run.folders, *run.refs):
             say(f"    {place}")

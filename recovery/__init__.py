@@ -10,12 +10,12 @@ if TYPE_CHECKING:
     from .looking import list_recoveries as list_recoveries
     from .merging import MergeRefusedError as MergeRefusedError
     from .merging import merge_recovery as merge_recovery
-    from .pruning import find_prunable as find_prunable
+    from .pruning import plan_prune as plan_prune
     from .pruning import prune_recoveries as prune_recoveries
     from .reports import Inspection as Inspection
     from .reports import Listing as Listing
     from .reports import Outcome as Outcome
-    from .reports import Prunable as Prunable
+    from .reports import PrunePlan as PrunePlan
     from .reports import Recovery as Recovery
     from .running import run_isolated as run_isolated
 
@@ -25,14 +25,14 @@ _HOMES = {
     "Listing": "reports",
     "MergeRefusedError": "merging",
     "Outcome": "reports",
-    "Prunable": "reports",
+    "PrunePlan": "reports",
     "Recovery": "reports",
     "discard_recovery": "closing",
-    "find_prunable": "pruning",
     "inspect_recovery": "looking",
     "keep_recovery": "keeping",
     "list_recoveries": "looking",
     "merge_recovery": "merging",
+    "plan_prune": "pruning",
     "prune_recoveries": "pruning",
     "run_isolated": "running",
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -26,13 +27,12 @@ def source_of(run: Run) -> Checkout | None:
 
 
 def working_folder(run: Run) -> Path | None:
-    """Where the run's files are. A folder that was emptied counts as gone."""
+    """Where the run's files are. One that was emptied since its capture counts as gone."""
     link = pointed_at(run.git_dir / "gitdir") if run.git_dir else None
     moved_to = link.parent if link and link.parent != run.kept_folder else None
-    for folder in (run.worktree, moved_to):
-        if folder and folder.is_dir() and any(p.name != ".git" for p in folder.iterdir()):
-            return folder
-        if folder and (folder / ".git").exists():
+    for folder in (run.kept_folder,) if run.set_aside else (run.worktree, moved_to):
+        names = set(os.listdir(folder)) if folder and folder.is_dir() else set()
+        if names - {".git"} or (names and not run.result):
             return folder
     return None
 
@@ -41,9 +41,11 @@ def observe(git: Git, run: Run) -> Result | None:
     """The run's result as of now, late edits included. None if nothing of it exists."""
     if not run.began:
         return None
-    git_dir = run.git_dir if run.git_dir and (run.git_dir / "HEAD").exists() else None
-    if run.is_ours and run.kept_folder.exists():
-        result = run.result
+    git_dir = run.kept_git_dir if run.set_aside else run.git_dir
+    if git_dir and not (git_dir / "HEAD").exists():
+        git_dir = None
+    if run.is_ours and run.kept_folder.exists() and not run.set_aside:
+        result = run.result  # Closing was interrupted, and git's links are not mended yet.
     elif folder := working_folder(run):
         result = _from_folder(git, run, folder, git_dir)
     elif git_dir:

@@ -38,7 +38,7 @@ def claimed(
     if needs_repository:
         require_repository(run)
     with records.locked(run) as recorded, opened(run.repository, looking=False) as git:
-        run = discovery.with_record(run, recorded)
+        run = records.with_record(run, recorded)
         _refuse_unless_idle(run)
         if run.repository.is_dir():
             last = run.result
@@ -70,7 +70,10 @@ def require_repository(run: Run) -> None:
 def close(git: Git, run: Run, state: str) -> Outcome:
     if run.is_ours:
         _save_submodule_commits(git, run)
-        _set_aside(run)
+        # A worktree that the user has moved is theirs, and stays where it is.
+        if not run.set_aside and working_folder(run) in (None, run.worktree):
+            _set_aside(run)
+            run = replace(run, set_aside=True)
     run = records.save(replace(run, state=state))
     recovery, result = describe(run, run.result), run.result
     return Outcome(
@@ -101,8 +104,6 @@ def _save_submodule_commits(git: Git, run: Run) -> None:
 def _set_aside(run: Run) -> None:
     """Take the worktree off git's list by renames. Each step may already have been done."""
     assert run.worktree
-    if working_folder(run) not in (None, run.worktree):
-        return  # The user has moved it, and so made it theirs.
     if run.worktree.exists() and not run.kept_folder.exists():
         files.move(run.worktree, run.kept_folder)
     if run.git_dir and run.git_dir.exists():

@@ -39,7 +39,7 @@ def _state(run: Run, result: Result | None) -> str:
         return "interrupted"
     closed_at = run.result
     if run.state in CLOSED and result and closed_at and result.tree != closed_at.tree:
-        return "ready"  # Its own tool has worked on in it.
+        return "ready"  # Someone has worked on in its folder.
     return run.state
 
 
@@ -69,6 +69,11 @@ def _notes(run: Run, result: Result | None, *, gone: bool) -> list[str]:
         notes.append("Its folder is gone: only what was captured, committed or staged is left.")
     if run.half_merged:
         notes.append(f"A merge stopped halfway; `{run.step('merge')}` finishes it.")
+    if result and run.result and result.tree != run.result.tree:
+        notes.append("Its folder has changed since it was captured; this is what it holds now.")
+    unseen = (*result.ignored, *result.nested, *result.submodules) if result else ()
+    if unseen and result and result.size and not result.size.files and not gone:
+        notes.append(f"Git sees no change, but its folder holds {some(unseen)}.")
     if result and result.conflicts:
         notes.append(f"It has unresolved conflicts in {some(result.conflicts)}.")
     return notes

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..store.errors import StoremendError, explained
-from ..store.text import command, printable
 from . import records, trees
 from .capture import captured_result
 from .closing import claimed, close
@@ -74,9 +73,8 @@ def _branch_tip(git: Git, run: Run, result: Result, tree: str, left_out: list[st
     if tip and trees.tree_of(git, tip) == tree:
         return tip
     asked = git.call("-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT", accept=(0, 128))
+    # Without the command: a branch gets pushed, and a command line may hold a prompt or a key.
     message = f"Keep the uncommitted work of {run.tool} run {run.id}"
-    if run.command:
-        message += f"\n\nCommand: {printable(command(*run.command))}"
     return trees.commit(git, tree, [tip], message, os.fsdecode(asked.stdout).strip())
 
 

@@ -11,27 +11,30 @@ from pathlib import Path
 
 from ..store import files
 from ..store.errors import StoreBusyError, StoremendError, explained
-from . import discovery, linked, records
-from .capture import set_refs
-from .git import opened, require_git
+from . import discovery, linked, records, trees
+from .capture import observe, set_refs
+from .git import GitError, opened, require_git
 from .layout import ALIVE, FINISHED, RECORD, run_folders
-from .reports import Prunable
-from .runs import Run
+from .reports import Prunable, PrunePlan
+from .runs import Result, Run
+from .wording import some
 
 
 @explained()
-def find_prunable(
-    folder: Path, run_ids: Sequence[str] = (), *, everywhere: bool = False
-) -> tuple[Prunable, ...]:
+def plan_prune(folder: Path, run_ids: Sequence[str] = (), *, everywhere: bool = False) -> PrunePlan:
     """What pruning would remove: of the named runs, or else of all closed ones. Only looks."""
     require_git()
     if run_ids:
-        runs = list({run.id: run for run in (discovery.find(n, folder) for n in run_ids)}.values())
-        for run in runs:
-            _require_prunable(run)
-    else:
-        runs = discovery.in_scope(folder, everywhere=everywhere).runs
-    return tuple(_prunable(run) for run in runs if not _reason_to_stay(run))
+        named = {run.id: run for run in (discovery.find(name, folder) for name in run_ids)}
+        return PrunePlan(tuple(_prunable(_cleared(run)) for run in named.values()), ())
+    found = discovery.in_scope(folder, everywhere=everywhere)
+    doomed = []
+    for run in filter(_is_closed, found.runs):
+        try:
+            doomed.append(_prunable(_cleared(run)))
+        except StoremendError as error:
+            found.warnings.append(f"{error}. {error.next_action}")
+    return PrunePlan(tuple(doomed), tuple(found.warnings))
 
 
 @explained()
@@ -39,32 +42,65 @@ def prune_recoveries(folder: Path, run_ids: Sequence[str]) -> None:
     """Delete, for good, all that is kept of these closed runs."""
     for run_id in run_ids:
         run = discovery.find(run_id, folder)
-        _require_prunable(run)
+        _require_closed(run)  # Before the lock, which would make a folder for it.
         with records.locked(run) as recorded:
-            run = discovery.with_record(run, recorded)
-            _require_prunable(run)
+            run = _cleared(records.with_record(run, recorded))
             erase(records.save(replace(run, state="pruning")))
     for leftover in run_folders():
         _remove_if_unused(leftover)
 
 
-def _reason_to_stay(run: Run) -> tuple[str, str] | None:
-    if run.state not in FINISHED or not (run.folder / RECORD).exists():
-        return f"run {run.id} is not closed", f"Merge or keep it, or run `{run.step('discard')}`."
+def _is_closed(run: Run) -> bool:
+    return run.state in FINISHED and (run.folder / RECORD).exists()
+
+
+def _require_closed(run: Run) -> None:
+    if not _is_closed(run):
+        raise StoremendError(
+            f"run {run.id} is not closed", f"Merge or keep it, or run `{run.step('discard')}`."
+        )
+
+
+def _cleared(run: Run) -> Run:
+    """The run as it is now, provided that it holds nothing which its user has not decided on."""
+    _require_closed(run)
     if run.half_merged:
-        return f"run {run.id} is half merged", f"Finish with `{run.step('merge')}`."
+        raise StoremendError(f"run {run.id} is half merged", f"Finish with `{run.step('merge')}`.")
     for inner in linked.registered(run.repository):
         if inner.path.is_relative_to(run.kept_folder) and inner.path.exists():
-            return (
+            raise StoremendError(
                 f"the folder of run {run.id} holds another worktree, {inner.path}",
                 "Move or remove that one with `git worktree`, then prune again.",
             )
-    return None
+    if run.state == "pruning" or not run.set_aside:
+        return run
+    if run.worktree and run.worktree.exists():
+        raise StoremendError(
+            f"something wrote to {run.worktree} after run {run.id} was closed",
+            "Take what you need from that folder and delete it, then prune again.",
+        )
+    return replace(run, result=_without_new_work(run)) if run.repository.is_dir() else run
 
 
-def _require_prunable(run: Run) -> None:
-    if reason := _reason_to_stay(run):
-        raise StoremendError(*reason)
+def _without_new_work(run: Run) -> Result | None:
+    """A shell or an editor that was in the worktree has moved with it to the kept folder."""
+    with opened(run.repository, looking=True) as git:
+        try:
+            then, now = run.result, observe(git, run)
+        except GitError as error:
+            raise GitError(
+                f"the folder of run {run.id} cannot be checked for new work: {error}",
+                f"Take what you need from {run.kept_folder} and delete it, then prune again.",
+            ) from error
+        if not then or not now:
+            return now
+        new = [change.path for change in trees.changes(git, then.tree, now.tree) if change.new]
+    if new or not set(now.visited) <= set(then.visited):
+        raise StoremendError(
+            f"run {run.id} has work from after it was closed: {some(new) or 'new commits'}",
+            f"See it with `{run.step('inspect')}`, then merge, keep or discard it again.",
+        )
+    return now
 
 
 def _folders(run: Run) -> list[Path]:

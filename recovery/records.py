@@ -12,7 +12,7 @@ from typing import Any
 
 from ..store import files, system
 from ..store.errors import StoreBusyError, StoremendError
-from .layout import OURS, RECORD, is_alive, run_folders, runs_folder, worktree_of
+from .layout import FINISHED, OURS, RECORD, is_alive, run_folders, runs_folder, worktree_of
 from .reports import Size
 from .runs import Merge, Result, Run, Start
 
@@ -78,6 +78,27 @@ def load_all(warnings: list[str]) -> dict[str, Run]:
         except (StoremendError, OSError) as error:
             warnings.append(str(error))
     return found
+
+
+def with_record(run: Run, recorded: Run | None) -> Run:
+    """A run as it was found, with what we have done to it so far."""
+    if recorded is None:
+        return run
+    if recorded.is_ours:
+        if recorded.repository.is_dir():
+            return recorded
+        return replace(recorded, repository=run.repository, source=run.source, git_dir=run.git_dir)
+    settled = recorded.state in FINISHED
+    return replace(
+        run,
+        state=recorded.state if settled and run.state != "running" else run.state,
+        source=recorded.source if recorded.merge else run.source,
+        start=run.start or recorded.start,
+        result=recorded.result or run.result,
+        merge=recorded.merge,
+        branch=recorded.branch,
+        branch_commit=recorded.branch_commit,
+    )
 
 
 @contextmanager

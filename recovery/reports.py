@@ -90,3 +90,10 @@ class Prunable:
     size_bytes: int
     ignored: tuple[str, ...]
     nested_repositories: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class PrunePlan:
+    runs: tuple[Prunable, ...]
+    warnings: tuple[str, ...]
+    """Closed runs that must stay, and what could not be read."""

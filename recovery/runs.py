@@ -74,6 +74,8 @@ class Run:
     merge: Merge | None = None
     branch: str | None = None
     branch_commit: str | None = None
+    set_aside: bool = False
+    """True once closing has made the worktree a working checkout at `kept_folder`."""
     notes: tuple[str, ...] = ()
 
     @property

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from corpora.repositories import git
+from corpora.repositories import commit, git, write
 from storemend import recovery
 from storemend.store.errors import StoremendError
 from tests.recovery.scenes import held, listed, names_in, run
@@ -45,7 +45,7 @@ def test_prune_removes_closed_runs_wholly_and_nothing_else(source):
     closed, waiting = run(source, "echo new >> a.txt; echo 1 > x.log"), run(source, "echo 2 > b")
     recovery.merge_recovery(source, closed.id)
     recovery.keep_recovery(source, closed.id, "work")
-    (doomed,) = recovery.find_prunable(source)
+    (doomed,) = recovery.plan_prune(source).runs
     assert (doomed.id, doomed.ignored) == (closed.id, ("x.log",))
     with pytest.raises(StoremendError, match="not closed"):
         recovery.prune_recoveries(source, [waiting.id])
@@ -63,7 +63,52 @@ def test_a_worktree_inside_a_run_stays_listed_and_is_not_pruned(source):
     kept = recovery.discard_recovery(source, ended.id).kept_at
     git(source, "worktree", "prune")
     assert kept / "inner" in [found.path for found in listed(source).values()]
-    assert recovery.find_prunable(source) == ()
+    assert recovery.plan_prune(source).runs == ()
+
+
+@pytest.mark.parametrize("work_on", [write, commit])
+def test_work_done_in_a_kept_folder_is_never_pruned_unseen(source, work_on):
+    ended = run(source, "echo new > new.txt")
+    work_on(recovery.merge_recovery(source, ended.id).kept_at, {"after.txt": "after\n"})
+    plan = recovery.plan_prune(source)
+    assert plan.runs == () and "after it was closed: after.txt" in plan.warnings[0]
+    with pytest.raises(StoremendError, match="after it was closed"):
+        recovery.prune_recoveries(source, [ended.id])
+    found = recovery.inspect_recovery(source, ended.id)
+    assert (found.recovery.state, found.can_merge) == ("ready", True)
+    assert [c.path for c in recovery.merge_recovery(source, ended.id).changes] == ["after.txt"]
+    recovery.prune_recoveries(source, [ended.id])
+    assert (source / "after.txt").read_text() == "after\n" and not listed(source)
+
+
+def test_a_commit_made_in_a_kept_folder_holds_pruning_back_until_it_is_discarded(source):
+    ended = run(source, "echo new > new.txt")
+    commit(recovery.discard_recovery(source, ended.id).kept_at, {})
+    assert "new commits" in recovery.plan_prune(source).warnings[0]
+    recovery.discard_recovery(source, ended.id)
+    assert len(recovery.plan_prune(source).runs) == 1
+
+
+def test_prune_lists_a_kept_folder_as_it_is_now_and_minds_no_deletion(source):
+    kept = recovery.discard_recovery(source, run(source, "echo new > new.txt").id).kept_at
+    (kept / "new.txt").rename(kept / "new.log")
+    (doomed,) = recovery.plan_prune(source).runs
+    assert doomed.ignored == ("new.log",)
+
+
+def test_a_file_saved_under_the_old_path_is_not_pruned_or_taken_for_the_result(source):
+    ended = run(source, "echo new > new.txt")
+    shutil.rmtree(recovery.discard_recovery(source, ended.id).kept_at)
+    write(ended.path, {"saved.txt": "by an editor\n"})
+    assert [c.path for c in recovery.merge_recovery(source, ended.id).changes] == ["new.txt"]
+    assert str(ended.path) in recovery.plan_prune(source).warnings[0]
+    shutil.rmtree(ended.path)
+    recovery.prune_recoveries(source, [ended.id])
+
+
+def test_keep_does_not_publish_the_command_line(source):
+    outcome = recovery.keep_recovery(source, run(source, "KEY=secret; echo new > new.txt").id)
+    assert "secret" not in git(source, "log", outcome.recovery.branch)
 
 
 def test_a_record_of_a_later_version_is_left_alone(source):

@@ -176,7 +176,7 @@ def test_a_half_merge_never_displaces_a_newer_edit_and_is_never_pruned(scene):
     with pytest.raises(recovery.MergeRefusedError, match=r"something else changed a\.txt"):
         recovery.merge_recovery(scene.source, ended.id)
     recovery.keep_recovery(scene.source, ended.id)
-    assert recovery.find_prunable(scene.source) == ()
+    assert recovery.plan_prune(scene.source).runs == ()
     (scene.source / "a.txt").unlink()
     recovery.merge_recovery(scene.source, ended.id)
     assert (scene.source / "notes.txt").read_text() == "mine\nrun\n"

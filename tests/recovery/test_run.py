@@ -202,3 +202,26 @@ def test_without_git_the_way_on_is_to_install_it(source, monkeypatch):
     monkeypatch.setenv("PATH", os.devnull)
     with pytest.raises(StoremendError, match="git is not installed"):
         recovery.list_recoveries(source)
+
+
+def test_a_folder_swept_empty_after_the_capture_deletes_nothing_from_the_source():
+    source = project({"a.txt": "a\n"})
+    ended = run(source, "echo new > new.txt")
+    for name in ("a.txt", "new.txt"):
+        (ended.path / name).unlink()
+    recovery.merge_recovery(source, ended.id)
+    assert set(held(source)) == {"a.txt", "new.txt"}
+
+
+def test_a_run_may_delete_the_last_file():
+    source = project({"a.txt": "a\n"})
+    recovery.merge_recovery(source, run(source, "rm a.txt").id)
+    assert held(source) == {}
+
+
+def test_output_that_git_does_not_see_and_late_edits_are_pointed_out(source):
+    ended = run(source, "echo 1 > report.log; git init -q inner")
+    assert ended.notes == ("Git sees no change, but its folder holds report.log, inner.",)
+    (ended.path / "a.txt").unlink()
+    (note,) = recovery.inspect_recovery(source, ended.id).recovery.notes
+    assert "changed since it was captured" in note
