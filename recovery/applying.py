@@ -13,10 +13,12 @@ from itertools import count
 from pathlib import Path
 
 from ..store import files
+from ..store.errors import StoremendError
 from . import snapshots, trees
 from .git import Git, failure, terminated
 from .snapshots import mode_of
 from .trees import Change, Entry
+from .wording import some
 
 ATTRIBUTES = ".gitattributes"
 
@@ -94,6 +96,7 @@ def apply(git: Git, changes: Sequence[Change], after: str, shelf: Path) -> None:
             _inherit_access(top / path, new / path)
         for folder in {(old / path).parent for path in leaving}:
             files.make_folder(folder)
+        _refuse_if_edited(git, todo)
         # Attributes leave last and arrive first: a file is always hashed under its own.
         files.move_all((top / path, old / path) for path in sorted(leaving, key=_is_attributes))
         gone = [change.path for change in changes if not change.new]
@@ -107,6 +110,15 @@ def apply(git: Git, changes: Sequence[Change], after: str, shelf: Path) -> None:
             files.remove_own(new)
         raise
     files.remove_own(new)
+
+
+def _refuse_if_edited(git: Git, changes: Sequence[Change]) -> None:
+    """Writing the new files takes time, in which an editor may have saved over an old one."""
+    if edited := in_the_way(git, changes, resuming=True):
+        raise StoremendError(
+            f"something else changed {some(edited)} meanwhile",
+            "Run the merge again with `--three-way`, which keeps both changes.",
+        )
 
 
 def _is_attributes(path: str) -> bool:

@@ -74,6 +74,8 @@ def close(git: Git, run: Run, state: str) -> Outcome:
         if not run.set_aside and working_folder(run) in (None, run.worktree):
             _set_aside(run)
             run = replace(run, set_aside=True)
+    if run.half_merged and not run.originals_at:
+        run = replace(run, merge=None)  # It holds none of the source's files, so it may lapse.
     run = records.save(replace(run, state=state))
     recovery, result = describe(run, run.result), run.result
     return Outcome(

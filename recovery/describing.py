@@ -69,6 +69,8 @@ def _notes(run: Run, result: Result | None, *, gone: bool) -> list[str]:
         notes.append("Its folder is gone: only what was captured, committed or staged is left.")
     if run.half_merged:
         notes.append(f"A merge stopped halfway; `{run.step('merge')}` finishes it.")
+        if shelf := run.originals_at:
+            notes.append(f"The files that it has moved out of the source are in {shelf}.")
     if result and run.result and result.tree != run.result.tree:
         notes.append("Its folder has changed since it was captured; this is what it holds now.")
     unseen = (*result.ignored, *result.nested, *result.submodules) if result else ()

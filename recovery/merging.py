@@ -41,12 +41,11 @@ def merge_recovery(folder: Path, run_id: str, *, three_way: bool = False) -> Out
                     break
         moved = trees.changes(git, result.base or trees.tree_of(git, None), result.tree)
         submodules = {*result.submodules, *(change.path for change in moved if change.is_submodule)}
-        originals = (shelf for shelf in run.merge_folders if any(shelf.glob("*/originals")))
         return replace(
             close(git, run, "merged"),
             changes=changes,
             unmerged_submodules=tuple(sorted(submodules)),
-            originals_at=next(originals, None),
+            originals_at=run.originals_at,
         )
 
 
@@ -70,7 +69,12 @@ def _approved(source: Git, run: Run, result: Result, three_way: bool) -> Merge:
     if not reasons:
         return chosen.merge
     advice = f"Save the result as a branch with `{run.step('keep')}`"
-    if not chosen.obstacles:
+    if run.half_merged and chosen.obstacles and not three_way:
+        advice += (
+            f", join both sides with `{run.step('merge', '--three-way')}`, "
+            "or move those files away and merge again"
+        )
+    elif not chosen.obstacles:
         advice += f", or merge all the same with `{run.step('merge', '--three-way')}`"
     raise MergeRefusedError(f"{run.id} was not merged: {'; '.join(reasons)}", f"{advice}.")
 
@@ -88,7 +92,8 @@ def _carry_out(source: Git, run: Run, merge: Merge) -> Run:
             with explained():
                 applying.apply(source, changes, merge.after, shelf)
         except StoremendError as error:
-            cause = f"the merge is unfinished, and what it replaced is in {shelf}: {error}"
+            so_far = f", and what it replaced is in {shelf}" if run.originals_at else ""
+            cause = f"the merge is unfinished{so_far}: {error}"
             raise type(error)(cause, error.next_action) from error
         if wrong := [change.path for change in applying.pending(source, changes)]:
             raise StoremendError(

@@ -65,7 +65,11 @@ def _cleared(run: Run) -> Run:
     """The run as it is now, provided that it holds nothing which its user has not decided on."""
     _require_closed(run)
     if run.half_merged:
-        raise StoremendError(f"run {run.id} is half merged", f"Finish with `{run.step('merge')}`.")
+        raise StoremendError(
+            f"run {run.id} is half merged",
+            f"Finish with `{run.step('merge')}`. Or take your own files back from "
+            f"{run.originals_at or run.merge_folders[0]}, delete it, and discard the run again.",
+        )
     for inner in linked.registered(run.repository):
         if inner.path.is_relative_to(run.kept_folder) and inner.path.exists():
             raise StoremendError(

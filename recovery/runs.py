@@ -103,6 +103,14 @@ class Run:
         return (inside, self.source / f".storemend-merge-{self.id}") if self.source else (inside,)
 
     @property
+    def originals_at(self) -> Path | None:
+        """The folder with the source's files that a merge has replaced, if there are any."""
+        for shelf in self.merge_folders:
+            if any(path.is_symlink() or path.is_file() for path in shelf.glob("*/originals/**/*")):
+                return shelf
+        return None
+
+    @property
     def half_merged(self) -> bool:
         return self.merge is not None and not self.merge.done
 

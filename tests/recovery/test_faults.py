@@ -8,7 +8,7 @@ import pytest
 
 from corpora.repositories import git, write
 from storemend import recovery
-from tests.faults import FAULTS, assert_durable_order, steps_of, with_fault
+from tests.faults import FAULTS, assert_durable_order, at_step, steps_of, with_fault
 from tests.recovery.scenes import FILES, LINES, held, listed, make_dirty, names_in, project, run
 from tests.support import contents, storemend
 
@@ -180,3 +180,30 @@ def test_a_half_merge_never_displaces_a_newer_edit_and_is_never_pruned(scene):
     (scene.source / "a.txt").unlink()
     recovery.merge_recovery(scene.source, ended.id)
     assert (scene.source / "notes.txt").read_text() == "mine\nrun\n"
+
+
+def test_a_half_merge_can_be_given_up_once_the_user_has_their_files_back(scene):
+    ended = halfway(scene)
+    closed = recovery.discard_recovery(scene.source, ended.id)
+    shelf = scene.source / f".git/storemend/{ended.id}.merge"
+    assert str(shelf) in closed.recovery.notes[-1]
+    assert str(shelf) in recovery.plan_prune(scene.source).warnings[0]
+    shutil.copytree(shelf / "1/originals", scene.source, dirs_exist_ok=True)
+    shutil.rmtree(shelf)
+    scene.succeeds("discard", ended.id)
+    scene.succeeds("prune", ended.id, "--yes")
+    assert (scene.source / "notes.txt").read_text() == "mine\n" and not listed(scene.source)
+
+
+def test_a_file_saved_while_the_merge_writes_aside_is_not_replaced(scene):
+    ended = scene.finish_a_run()
+    with scene.put_back():
+        steps = steps_of("recovery", "merge", ended.id, cwd=scene.source)
+    number = steps_until(steps, lambda step: step[0] == "sync" and "/1/new/" in step[1])
+    save = at_step(number, lambda _: write(scene.source, {"a.txt": f"user\n{LINES}"}))
+    before = held(scene.source)
+    result = storemend("recovery", "merge", ended.id, before=save, cwd=scene.source)
+    assert result.code == 1 and "something else changed a.txt" in result.err
+    assert held(scene.source) == before | {"a.txt": (f"user\n{LINES}".encode(), False)}
+    scene.succeeds("merge", ended.id, "--three-way")
+    assert (scene.source / "a.txt").read_text() == f"user\n{LINES}run\n"
