@@ -13,7 +13,17 @@ from .logs import ARGUMENTS, logging, verbose_option
 from .output import say
 
 # Each is `command` in the module of its name, imported on use so that start-up stays quick.
-COMMANDS = ("salvage", "recovery", "session-sqlite")
+COMMANDS = (
+    "doctor",
+    "reinstate",
+    "undo",
+    "salvage",
+    "merge",
+    "backup",
+    "compact",
+    "session-sqlite",
+    "recovery",
+)
 INTERRUPTED = 130
 
 

@@ -30,6 +30,7 @@ class Backup:
     sha256: str
     """Of the database, once unpacked."""
     compressed_sha256: str
+    unfinished_migration: bool
     _manifest: dict[str, Any] = field(repr=False, compare=False, default_factory=dict)
 
 
@@ -58,6 +59,7 @@ def read_backup(path: Path) -> Backup | None:
             int(manifest["compressed_bytes"]),
             str(manifest["sha256"]),
             str(manifest["compressed_sha256"]),
+            bool(manifest["unfinished_migration"]),
             manifest,
         )
     except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, RecursionError):

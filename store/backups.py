@@ -29,6 +29,7 @@ from .engine.schema import Donor, read_donor
 from .errors import StoreCorruptError, StoremendError, explained
 from .fileset import FileSet
 from .isolation import StrPath, isolated
+from .ledgers import read_migrations
 from .progress import Progress, silent
 from .reading import reading
 from .text import command
@@ -63,7 +64,7 @@ def create_backup(
         _healthy_snapshot(store.main, plain, progress)
         files.step("write", packed)
         facts = {"store": str(store.main), "reason": reason} | _pack(plain, packed, progress)
-        facts |= _schema_facts(read_donor(plain))
+        facts |= _schema_facts(plain)
         created = _next_time(store.main)
         target = folder / f"{created.strftime(_STAMP)}{ENDING}"
         manifest = {"format_version": FORMAT_VERSION, "created": created.isoformat(), **facts}
@@ -127,18 +128,22 @@ def _pack(plain: Path, packed: Path, progress: Progress) -> dict[str, object]:
         "bytes": size,
         "sha256": digest.hexdigest(),
         "compressed_bytes": packed.stat().st_size,
-        "compressed_sha256": _sha256(packed),
+        "compressed_sha256": sha256_of(packed),
     }
 
 
-def _sha256(path: Path) -> str:
+def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _schema_facts(donor: Donor) -> dict[str, object]:
+def _schema_facts(plain: Path) -> dict[str, object]:
     """Kept in the manifest, so that a salvage need not unpack gigabytes to learn them."""
+    donor = read_donor(plain)
+    with reading(plain) as db:
+        unfinished = bool(read_migrations(db).unfinished)
     return {
+        "unfinished_migration": unfinished,
         "user_version": donor.user_version,
         "application_id": donor.application_id,
         "wal_mode": donor.wal_mode,
@@ -192,7 +197,7 @@ def unpack_verified(path: Path, empty: Path, progress: Progress) -> None:
 
     backup = read_backup(path) if path.name.endswith(ENDING) else None
     files.require_space(empty.parent, backup.bytes if backup else path.stat().st_size)
-    if backup and _sha256(path) != backup.compressed_sha256:
+    if backup and sha256_of(path) != backup.compressed_sha256:
         raise _bad(path, "its hash is not the one in its manifest")
     try:
         if _is_packed(path):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,5 @@ class Check:
     problem_count: int = 0
     details: Mapping[str, object] = field(default_factory=dict)
     """Further facts for `--json`. Never row content or credentials."""
+    path: Path | None = None
+    """The file that it is about."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +16,17 @@ BUSY_TIMEOUT_MS = 2000
 _STEPS_PER_CALL = 20_000
 READ_ONLY = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
 READ_WRITE = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI
+_stop = threading.Event()
+
+
+@contextmanager
+def stopping_threads() -> Iterator[None]:
+    """Ctrl-C reaches the main thread alone. The process is ending, so the others stop for good."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        _stop.set()
+        raise
 
 
 def uri(path: Path, **parameters: str | int) -> str:
@@ -31,7 +43,7 @@ def connect(address: str, flags: int) -> apsw.Connection:
         apsw.connection_hooks = hooks
     db.set_busy_timeout(BUSY_TIMEOUT_MS)
     # Python runs signal handlers only when SQLite calls back into it.
-    db.set_progress_handler(lambda: False, _STEPS_PER_CALL)
+    db.set_progress_handler(_stop.is_set, _STEPS_PER_CALL)
     return db
 
 
@@ -71,8 +83,8 @@ def bounded(db: apsw.Connection) -> Iterator[None]:
     """Raise InterruptError rather than run for ever, as a view in a crafted schema could."""
     ((pages,),), ((page_size,),) = rows(db, "PRAGMA page_count"), rows(db, "PRAGMA page_size")
     budget = iter(range(200 + pages * page_size // 200))
-    db.set_progress_handler(lambda: next(budget, None) is None, _STEPS_PER_CALL)
+    db.set_progress_handler(lambda: next(budget, None) is None or _stop.is_set(), _STEPS_PER_CALL)
     try:
         yield
     finally:
-        db.set_progress_handler(lambda: False, _STEPS_PER_CALL)
+        db.set_progress_handler(_stop.is_set, _STEPS_PER_CALL)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -99,7 +99,10 @@ def _diagnose(path: Path, files: FileSet, deep: bool) -> Diagnosis:
     if decided_by == "open":
         return _corrupt(path, "open", _unreadable(files, findings.problems[0]))
     if findings.total:
-        return _corrupt(path, decided_by, "", findings)
+        found = _corrupt(path, decided_by, "", findings)
+        # A repair must look as closely as this check did, or it may find nothing to do.
+        again = command("storemend", "doctor", "--repair", "--deep", path)
+        return replace(found, next_action=again) if deep else found
     notes = tuple(findings.notes)
     return Diagnosis(path, "healthy", f"ok ({decided_by})", decided_by=decided_by, notes=notes)
 

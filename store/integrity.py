@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import apsw
 
+from .connections import bounded, rows
 from .stand_ins import StandIns
 from .text import counted, identifier
 
@@ -53,8 +54,8 @@ def module_of(sql: str) -> str:
 
 def virtual_tables(db: apsw.Connection) -> list[tuple[str, str]]:
     """The name and module of each."""
-    listed = db.execute("SELECT name, sql FROM sqlite_schema WHERE type='table' AND rootpage=0")
-    return [(name, module_of(sql)) for name, sql in listed.fetchall()]
+    listed = rows(db, "SELECT name, sql FROM sqlite_schema WHERE type='table' AND rootpage=0")
+    return [(name, module_of(sql)) for name, sql in listed]
 
 
 def run_check(db: apsw.Connection, pragma: str, argument: str | int = _NO_LIMIT) -> Findings:
@@ -78,30 +79,25 @@ def check(db: apsw.Connection, pragma: str) -> Findings:
 def _check_piecemeal(db: apsw.Connection, pragma: str) -> Findings:
     stand_ins = StandIns(db, for_checking=True)
     db.pragma("ignore_check_constraints", True)
-    findings, unusable = Findings(), False
+    findings = Findings()
     for name, module in virtual_tables(db):
         try:
-            found = run_check(db, "quick_check", identifier(name))
+            for problem in run_check(db, "quick_check", identifier(name)).problems:
+                findings.add(problem)
         except apsw.SQLError as error:
-            found, unusable = Findings(), True
             if lacks_extension(error):
                 findings.notes.append(f"{name} ({module}) was checked as plain pages: {error}")
             else:
-                found.add(f"{name}: {error}")
-        for problem in found.problems:
-            findings.add(problem)
-    if unusable:
-        db.drop_modules(None)
-        db.execute("PRAGMA writable_schema=RESET")
+                findings.add(f"{name}: {error}")
+    db.drop_modules(None)
+    db.execute("PRAGMA writable_schema=RESET")
     rest = stand_ins.run(lambda: run_check(db, "quick_check"))
     if pragma == "integrity_check" and not stand_ins.names:
-        rest = stand_ins.run(lambda: run_check(db, pragma))
+        full = stand_ins.run(lambda: run_check(db, pragma))
+        rest = rest if stand_ins.names else full
     if stand_ins.names:
-        rest = stand_ins.run(lambda: run_check(db, "quick_check"))
         lacking = ", ".join(stand_ins.names)
         findings.notes.append(f"indexes and constraints were not compared: they need {lacking}")
-    if not unusable:
-        findings.problems, findings.total = [], 0  # The whole check has found them again.
     findings.problems = (findings.problems + rest.problems)[:PROBLEMS_KEPT]
     findings.total += rest.total
     return findings
@@ -126,14 +122,13 @@ def check_deeply(db: apsw.Connection, findings: Findings) -> None:
     for name, module in virtual_tables(db):
         if module in ("fts3", "fts4", "fts5"):
             try:
-                with findings.catching_damage(f"full-text index {name}: "):
+                with findings.catching_damage(f"full-text index {name}: "), bounded(db):
                     check_full_text(db, name, module)
             except apsw.ReadOnlyError:
                 findings.notes.append(f"{name} is in use, so it was not compared with its content")
-            except apsw.SQLError as error:
+            except (apsw.SQLError, apsw.InterruptError) as error:
                 findings.notes.append(f"{name} was not compared with its content: {error}")
-    tables = db.execute("SELECT name FROM sqlite_schema WHERE type='table' AND rootpage>0")
-    for (table,) in tables.fetchall():
+    for (table,) in rows(db, "SELECT name FROM sqlite_schema WHERE type='table' AND rootpage>0"):
         orphans: dict[str, int] = {}
         try:
             for _, _, parent, _ in db.execute(f"PRAGMA foreign_key_check({identifier(table)})"):
@@ -141,6 +136,6 @@ def check_deeply(db: apsw.Connection, findings: Findings) -> None:
         except apsw.SQLError as error:
             findings.notes.append(f"the foreign keys of {table} could not be checked: {error}")
         findings.notes += [
-            f"foreign key violation: {counted(rows, 'row')} of {table} with no parent in {parent}"
-            for parent, rows in orphans.items()
+            f"foreign key violation: {counted(number, 'row')} of {table} with no parent in {parent}"
+            for parent, number in orphans.items()
         ]

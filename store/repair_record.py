@@ -30,6 +30,8 @@ class Quarantine:
     """Whether nothing could be salvaged."""
     reinstated: bool = False
     undone: bool = False
+    was_healthy: bool = False
+    """A restore may replace a store that has nothing wrong with it."""
 
     def files(self, store: Path) -> FileSet:
         return FileSet(store, f".corrupt-{self.stamp}")
@@ -55,6 +57,8 @@ class Record:
     store: Path
     history: list[Quarantine] = field(default_factory=list)
     swap: Swap | None = None
+    merged: dict[str, dict[str, object]] = field(default_factory=dict)
+    """By the name of each salvage that a merge began on, how to know it again."""
 
     @property
     def path(self) -> Path:
@@ -77,6 +81,7 @@ class Record:
         document = {
             "format_version": FORMAT_VERSION,
             "history": list(map(asdict, self.history)),
+            "merged": self.merged,
             "swap": self.swap and asdict(self.swap),
         }
         files.write_record(self.path, json.dumps(document, indent=2).encode())
@@ -93,6 +98,7 @@ def read_record(store: Path) -> Record:
         if document["format_version"] != FORMAT_VERSION:
             raise StoremendError(f"{path} is from a later storemend", "Upgrade storemend.")
         history, swap = _history(document["history"]), document["swap"]
+        merged = {name: dict(receipt) for name, receipt in document["merged"].items()}
         if swap:
             swap = Swap(**swap | {"history_before": _history(swap["history_before"])})
             _require_plain([swap.away, *swap.leaving, *swap.arriving, *swap.arriving.values()])
@@ -103,7 +109,7 @@ def read_record(store: Path) -> Record:
             f"{path}, the record of earlier repairs, is damaged",
             f"Move it away, then try again: {command('mv', path, Path(f'{path}.damaged'))}",
         ) from error
-    return Record(store, history, swap or None)
+    return Record(store, history, swap or None, merged)
 
 
 def _history(listed: list[dict[str, object]]) -> list[Quarantine]:

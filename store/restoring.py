@@ -56,7 +56,9 @@ def restore_backup(
             status = model.stat()
             files.set_access(plain, stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid))
         files.sync(plain)
-        new = Quarantine(free_stamp(store, "corrupt"), by="restore")
+        new = Quarantine(
+            free_stamp(store, "corrupt"), by="restore", was_healthy=check_store(store).ok
+        )
         history = [*record.history, new] if live.present() else record.history
         quarantined = swap(record, new.files(store).suffix, FileSet(plain), history)
     return Restoration(store, chosen, tuple(quarantined), skipped)

@@ -42,7 +42,7 @@ def swap(
         names = {e: arriving.member(e).name for e in _endings(arriving)} if arriving else {}
         plan = Swap(away, _endings(live), names, record.history)
         moves = [(live.member(e), aside.member(e)) for e in reversed(plan.leaving)]
-        had_record, done = record.path.exists(), []
+        had_record, done = record.path.exists(), list[tuple[Path, Path]]()
         try:
             record.history, record.swap = history, plan
             record.save()

@@ -46,7 +46,9 @@ def carve(
     live = _joined(listed, _live(image, data, found, trust_freeblocks=True))
     either = _joined(live, _live(image, data, found, trust_freeblocks=False))
     whole, cut = _split_at_damage(image, data, live)
-    return Carved(whole, cut, [c for c in _split_at_damage(image, data, either)[0] if c not in live])
+    return Carved(
+        whole, cut, [c for c in _split_at_damage(image, data, either)[0] if c not in live]
+    )
 
 
 def _joined(cells: list[Cell], more: list[Cell]) -> list[Cell]:

@@ -119,7 +119,7 @@ class Catalog:
         finally:
             db.authorizer = None
         new = rows(db, "SELECT type, name, tbl_name, sql FROM sqlite_schema WHERE rowid>?", last)
-        made = [Entry(*row[:3], 0, row[3], entry.from_donor) for row in new]
+        made = [Entry(kind, name, on, 0, text, entry.from_donor) for kind, name, on, text in new]
         return [replace(made[0], root=entry.root, sql=sql), *made[1:]] if made else []
 
     def _describe_all(self, roots: dict[str, int]) -> None:

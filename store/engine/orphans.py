@@ -45,7 +45,7 @@ def stub_parents(
     for _ in range(_ROUNDS):  # A stub may need a parent of its own.
         before = sum(map(len, invented.values()))
         for child in catalog.tables:
-            for name, sources, targets in _foreign_keys(db, child.name):
+            for name, sources, targets in foreign_keys(db, child.name):
                 if not (parent := tables.get(name.lower())) or len(sources) != len(targets):
                     continue
                 for key, shared in _missing(db, child, sources, parent, targets):
@@ -60,7 +60,7 @@ def stub_parents(
     return invented, notes
 
 
-def _foreign_keys(db: apsw.Connection, table: str) -> list[tuple[str, list[str], list[str]]]:
+def foreign_keys(db: apsw.Connection, table: str) -> list[tuple[str, list[str], list[str]]]:
     keys: dict[int, tuple[str, list[str], list[str]]] = {}
     for number, _, parent, source, target, *_ in rows(
         db, "SELECT * FROM pragma_foreign_key_list(?) ORDER BY id, seq", table
@@ -80,7 +80,7 @@ def _missing(
     targets: list[str],
 ) -> list[tuple[tuple[Value, ...], dict[str, Value]]]:
     """Each lacking key, with what a child knows of the parent's own foreign keys."""
-    theirs = {column for _, columns, _ in _foreign_keys(db, parent.name) for column in columns}
+    theirs = {column for _, columns, _ in foreign_keys(db, parent.name) for column in columns}
     shared = sorted(theirs.intersection(child.columns).difference(sources, targets))
     keys = [f"child.{identifier(column)}" for column in sources]
     matches = (f"parent.{identifier(t)} = {key}" for t, key in zip(targets, keys, strict=True))

@@ -84,11 +84,12 @@ class _Placer:
             if stray.sure or self._seen.schema.damaged:
                 self._set_aside(refs, None, NO_TABLE)
                 self._set_aside((cell.ref for cell in stray.cut), None, CUT)
-        elif any(holds_history(walk) and (walk.holes or stray.sure) for walk in walks):
-            if not any(self._identity.holds_copy(walk, stray.rows.sample()) for walk in walks):
-                names = ", ".join(sorted(walk.tree.name for walk in walks))
-                self._set_aside(refs, None, f"it could belong to any of {names}")
-                self._set_aside((cell.ref for cell in stray.cut), None, CUT)
+        elif any(holds_history(walk) and (walk.holes or stray.sure) for walk in walks) and not any(
+            self._identity.holds_copy(walk, stray.rows.sample()) for walk in walks
+        ):
+            names = ", ".join(sorted(walk.tree.name for walk in walks))
+            self._set_aside(refs, None, f"it could belong to any of {names}")
+            self._set_aside((cell.ref for cell in stray.cut), None, CUT)
 
     def _owners(self, stray: Stray) -> list[Walk]:
         if stray.hole and not stray.displaced and not stray.node:

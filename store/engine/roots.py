@@ -58,7 +58,7 @@ def find_roots(survey: Survey, catalog: Catalog, excluded: set[int]) -> list[str
             groups = defaultdict(list)
             for top in waiting:
                 groups[_likeliest(image, top, lost)].append(top)
-            settled = {}
+            settled: dict[Tree, _Top] = {}
             for trees, group in groups.items():
                 settled |= resort(image, catalog, trees, group) if trees else {}
             for tree, top in settled.items():

@@ -52,7 +52,7 @@ def read_donor(path: Path) -> Donor:
         )
     with path.open("rb") as file:
         wal_mode = file.read(20)[18:] == b"\2\2"
-    entries = [Entry(*row[:3], row[3] or 0, row[4], from_donor=True) for row in listed]
+    entries = [Entry(kind, name, on, root or 0, sql, True) for kind, name, on, root, sql in listed]
     return Donor(path, entries, version, application, wal_mode)
 
 

@@ -48,10 +48,11 @@ def open_source(
             for path in (files.main, files.wal, files.journal)
         )
         source, plain = Source(donor), Image(main)
-        if journal_file and (journal := read_journal(journal_file)):
-            if not plain.recognised or journal.page_size == plain.page_size:
-                plain = Image(main, Overlay(journal_file, *journal))
-                source.notes.append("an unfinished transaction was rolled back from the journal")
+        journal = journal_file and read_journal(journal_file)
+        fits = journal and (not plain.recognised or journal.page_size == plain.page_size)
+        if journal_file and journal and fits:
+            plain = Image(main, Overlay(journal_file, *journal))
+            source.notes.append("an unfinished transaction was rolled back from the journal")
         if wal_file:
             progress("Reading the WAL", 0, 0)
             source.wal = wal = read_wal(wal_file)

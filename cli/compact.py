@@ -1,0 +1,29 @@
+"""`storemend compact`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from .. import store
+from .output import PATH, emit_report, json_option, progress, say, shown, size
+
+
+@click.command("compact")
+@click.argument("path", metavar="STORE", type=PATH)
+@json_option
+def command(path: Path, as_json: bool) -> None:
+    """Give back the space that a healthy store no longer uses."""
+    with progress() as show:
+        done = store.compact_store(path, progress=show)
+    if as_json:
+        emit_report(done, ok=True)
+        return
+    before, after = (
+        done.bytes_before + done.wal_bytes_before,
+        done.bytes_after + done.wal_bytes_after,
+    )
+    figures = f"reclaimed {size(done.reclaimed_bytes)} ({size(before)} → {size(after)})"
+    say("  ", ("✓", "green"), f" {shown(done.path)}: {figures}")
+    say(f"      snapshot: {shown(done.backup)}")

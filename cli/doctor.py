@@ -1,0 +1,108 @@
+"""`storemend doctor`: gather the checks, and repair if asked."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from ..recovery.doctor import git_check
+from ..store import apps, doctor
+from ..store.apps import APPS
+from ..store.checks import Check
+from ..store.progress import Progress
+from ..store.text import counted
+from . import doctor_report, session_sqlite
+from .output import PATH, json_option, progress, say
+
+
+@click.command("doctor")
+@click.argument("paths", nargs=-1, type=PATH, metavar="[STORE...]")
+@click.option(
+    "--app",
+    "app_names",
+    multiple=True,
+    type=click.Choice([app.name for app in APPS], case_sensitive=False),
+    help="Only this app's stores.",
+)
+@click.option("--deep", is_flag=True, help="Also compare indexes, full text and foreign keys.")
+@click.option("--repair", "--fix", "repair", is_flag=True, help="Quarantine and salvage.")
+@click.option("--reinstate", is_flag=True, help="With --repair: put the salvage in place at once.")
+@click.option("--lint", is_flag=True, help="Promise to change nothing.")
+@click.option(
+    "--non-interactive", is_flag=True, expose_value=False, help="It never prompts anyway."
+)
+@click.option(
+    "--session-sqlite",
+    "mode",
+    type=click.Choice(session_sqlite.MODES),
+    metavar="MODE",
+    help="The same as `storemend session-sqlite MODE`.",
+)
+@click.option("--session-sqlite-agent", "agent", metavar="ID", help="Its --agent.")
+@click.option("--session-sqlite-all-agents", "all_agents", is_flag=True, help="Its --all-agents.")
+@click.option("--session-sqlite-store", "index", type=PATH, help="Its --store.")
+@click.option("-o", "--output", type=PATH, metavar="STATE", help="Its --output.")
+@json_option
+def command(
+    paths: tuple[Path, ...],
+    app_names: tuple[str, ...],
+    deep: bool,
+    repair: bool,
+    reinstate: bool,
+    lint: bool,
+    mode: str | None,
+    agent: str | None,
+    all_agents: bool,
+    index: Path | None,
+    output: Path | None,
+    as_json: bool,
+) -> None:
+    """Check stores, and with --repair mend them.
+
+    With no STORE, checks those of all known apps. A folder is searched for SQLite files.
+    Exits 0 when every check passes, and otherwise 1.
+    """
+    if lint and (repair or reinstate or mode not in (None, "inspect", "dry-run", "validate")):
+        raise click.UsageError("--lint changes nothing, so it cannot go with a flag that does.")
+    if reinstate and not repair:
+        raise click.UsageError("--reinstate goes with --repair; later, use `storemend reinstate`.")
+    if mode and (paths or app_names or repair or deep):
+        raise click.UsageError("--session-sqlite takes no STORE, --app, --deep or --repair.")
+    if mode:
+        selectors = {"agent": agent, "all_agents": all_agents, "store": index, "output": output}
+        sys.exit(session_sqlite.run_mode(mode, state_dir=None, as_json=as_json, **selectors))  # type: ignore[arg-type]
+    if agent or all_agents or index or output:
+        raise click.UsageError("That option needs --session-sqlite MODE.")
+
+    with progress() as show:
+        stores = apps.chosen(paths, app_names)
+        checks = []
+        for found, diagnosis in zip(stores, doctor.diagnose_all(stores, deep, show), strict=True):
+            if repair:
+                checks += doctor.repaired(found, diagnosis, show, reinstate=reinstate, deep=deep)
+            else:
+                checks += doctor.checks_of(found, diagnosis)
+        checks = checks or [doctor.none_found(bool(paths), repair)]
+        if "openclaw" in app_names or not (paths or app_names):
+            checks += _openclaw_checks(repair, show)
+        if not (paths or app_names):
+            checks += [*doctor.passing_surroundings(checks), git_check(Path.cwd())]
+            checks += doctor.host_checks()
+    (doctor_report.emit if as_json else doctor_report.show)(checks)
+    if failed := sum(not check.ok for check in checks):
+        say(f"storemend: {failed} of {counted(len(checks), 'doctor check')} failed", err=True)
+        sys.exit(1)
+
+
+def _openclaw_checks(fix: bool, show: Progress) -> list[Check]:
+    state = apps.folder_of(next(app for app in APPS if app.name == "openclaw"))
+    if not os.path.isdir(state):
+        return []
+    from ..sessionsqlite.doctor import migration_checks
+    from ..store.openclaw_config import config_check
+
+    config = config_check(state, fix=fix)
+    return [*([config] if config else []), *migration_checks(fix=fix, progress=show)]

@@ -1,0 +1,49 @@
+"""`storemend merge`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from .. import store
+from ..store.text import counted
+from .output import PATH, emit_report, heading, json_option, progress, say, shown, table
+
+
+@click.command("merge")
+@click.argument("salvaged", type=PATH)
+@click.option("--into", required=True, type=PATH, metavar="STORE", help="The app's new store.")
+@click.option("--dry-run", is_flag=True, help="Say what would be added, and change nothing.")
+@click.option("--keep-new", is_flag=True, help="Where both have a key, keep the store's row.")
+@json_option
+def command(salvaged: Path, into: Path, dry_run: bool, keep_new: bool, as_json: bool) -> None:
+    """Add salvaged history to the store that the app has made since."""
+    with progress() as show:
+        done = store.merge_stores(
+            salvaged, into=into, dry_run=dry_run, keep_new=keep_new, progress=show
+        )
+    if as_json:
+        emit_report(done, ok=True)
+        return
+    heading(f"Merge — {shown(done.source)}")
+    if done.tables:
+        table(
+            (
+                "table",
+                "to add" if dry_run else "added",
+                "already there",
+                "left out",
+                "keys moved by",
+            ),
+            [
+                (t.name, t.added, t.already_there, t.kept_new, t.keys_shifted_by)
+                for t in done.tables
+            ],
+        )
+    for note in done.notes:
+        say(f"  note: {note}")
+    if done.backup:
+        say(f"  snapshot: {shown(done.backup)}")
+    outcome = f"{'would add' if dry_run else 'added'} {counted(done.added, 'row')}"
+    say("  ", ("✓", "green"), f" {shown(done.into)}: {outcome}")

@@ -1,0 +1,32 @@
+"""`storemend reinstate`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from .. import store
+from .doctor_report import show_repair
+from .output import PATH, emit_report, json_option, say, shown
+
+
+def report(done: store.Repair, as_json: bool) -> None:
+    if as_json:
+        emit_report(done)
+        return
+    say("  ", ("✓", "green"), f" {shown(done.path)}: {done.summary}")
+    show_repair(done, " " * 6)
+    if done.next_action:
+        say(f"      → {done.next_action}")
+
+
+@click.command("reinstate")
+@click.argument("path", metavar="STORE", type=PATH)
+@json_option
+def command(path: Path, as_json: bool) -> None:
+    """Put a repair's salvage in STORE's place.
+
+    A store that the app has made since is moved aside, and can then be merged.
+    """
+    report(store.reinstate_salvage(path), as_json)

@@ -1,0 +1,24 @@
+"""Tell, without writing, whether the damage has spared every table."""
+
+from __future__ import annotations
+
+from ..fileset import FileSet
+from ..progress import silent
+from .losses import rows_by_index
+from .placement import place
+from .plan import make_plan
+from .sources import open_source
+from .trees import Table
+
+
+def tables_are_intact(files: FileSet) -> bool:
+    with open_source(files, "auto", None, silent) as source:
+        seen, wal = source.seen, source.wal
+        if not seen or seen.schema.damaged or source.wal_left_out or (wal and wal.commits_lost):
+            return False
+        for walk in seen.walks:
+            assert isinstance(walk.tree, Table)
+            if walk.hit or walk.suspects or (rows_by_index(seen, walk.tree) or 0) > walk.rows:
+                return False
+        plan = make_plan(seen, place(seen, silent))
+        return not plan.aside and not any(load.singles for load in plan.loads.values())

@@ -1,0 +1,179 @@
+"""Give a fresh store its old history, in one transaction."""
+
+from __future__ import annotations
+
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import apsw
+
+from . import files
+from .backups import create_backup, sha256_of
+from .connections import bounded, open_for_writing, rows
+from .custody import custody, require_unused
+from .diagnosis import check_store
+from .engine.inserting import bindings
+from .errors import StoreCorruptError, StoremendError, explained
+from .fileset import FileSet
+from .isolation import StrPath, isolated
+from .merge.matching import Match, Matcher
+from .merge.shapes import refusal, require_same_schema
+from .progress import Progress, silent
+from .reading import reading
+from .repair_record import Record, read_record
+from .text import command, identifier
+
+
+@dataclass(frozen=True)
+class MergedTable:
+    name: str
+    added: int
+    already_there: int
+    kept_new: int
+    """Old rows left out, because the store has another version under the same key."""
+    keys_shifted_by: int
+
+
+@dataclass(frozen=True)
+class Merge:
+    source: Path
+    into: Path
+    dry_run: bool
+    added: int
+    tables: tuple[MergedTable, ...]
+    backup: Path | None = None
+    notes: tuple[str, ...] = ()
+
+
+@isolated
+@explained()
+def merge_stores(
+    salvaged: StrPath,
+    /,
+    *,
+    into: StrPath,
+    dry_run: bool = False,
+    keep_new: bool = False,
+    progress: Progress = silent,
+) -> Merge:
+    """Add the rows of `salvaged` that `into` lacks, or refuse with the reason."""
+    source, live = FileSet.of(Path(salvaged)).main, FileSet.of(Path(into))
+    if source.samefile(live.main):
+        raise StoremendError(f"{source} cannot be merged into itself", "Name two stores.")
+    with ExitStack() as stack:
+        if not dry_run:
+            stack.enter_context(custody(live))
+            require_unused(live)
+        _require_healthy(source, live.main)
+        record, digest = read_record(live.main), sha256_of(source)
+        old = stack.enter_context(reading(source))
+        fingerprint = live.fingerprint()
+        with reading(live.main) as new:
+            require_same_schema(old, new)
+            if _was_merged(record, source, digest, old, new):
+                return Merge(source, live.main, dry_run, 0, (), notes=("it was merged before",))
+            matcher = Matcher(old, new, keep_new)
+            matcher.run(progress)
+        report = _report(source, live.main, dry_run, matcher)
+        if dry_run or not report.added:
+            return report
+        files.require_space(live.main.parent, 2 * source.stat().st_size)
+        backup = create_backup(live.main, reason="before a merge", progress=progress)
+        # The receipt comes first: it counts only once the rows bear it out.
+        there = sum(table.already_there for table in report.tables)
+        record.merged[source.name] = {"sha256": digest, "already_there": there}
+        record.save()
+        with closing(open_for_writing(live.main)) as db:
+            _write(db, old, matcher, live, fingerprint, progress)
+    return replace(report, backup=backup.path)
+
+
+def _require_healthy(source: Path, store: Path) -> None:
+    for path in (source, store):
+        diagnosis = check_store(path)
+        if diagnosis.state == "corrupt" and path == source:
+            rescue = command("storemend", "salvage", path, "-o", Path(f"{path}.salvaged"))
+            raise StoreCorruptError(f"{path} is {diagnosis.summary}", rescue)
+        if not diagnosis.ok:
+            raise StoremendError(f"{path}: {diagnosis.summary}", diagnosis.next_action or "")
+
+
+def _was_merged(
+    record: Record, source: Path, digest: str, old: apsw.Connection, new: apsw.Connection
+) -> bool:
+    """Rows that the app has changed or deleted since a merge must not come a second time."""
+    receipts = [r for r in record.merged.values() if r.get("sha256") == digest]
+    if not receipts:
+        return False
+    matcher = Matcher(old, new, keep_new=True)
+    matcher.run(silent)
+    there = sum(len(match.present) - match.kept_new for match in matcher.matches.values())
+    before = receipts[0].get("already_there")
+    return isinstance(before, int) and there > before
+
+
+def _report(source: Path, store: Path, dry_run: bool, matcher: Matcher) -> Merge:
+    tables = tuple(
+        MergedTable(
+            shape.name, m.added, len(m.present) - m.kept_new, m.kept_new, m.shift if m.added else 0
+        )
+        for shape, m in matcher.matches.items()
+        if m.total
+    )
+    added = sum(table.added for table in tables)
+    return Merge(source, store, dry_run, added, tables, notes=tuple(matcher.notes))
+
+
+def _write(
+    db: apsw.Connection,
+    old: apsw.Connection,
+    matcher: Matcher,
+    live: FileSet,
+    fingerprint: list[object],
+    progress: Progress,
+) -> None:
+    """Closing the connection rolls back whatever is not committed."""
+    changed = live.fingerprint() != fingerprint
+    db.execute("PRAGMA synchronous=EXTRA; PRAGMA fullfsync=ON; PRAGMA foreign_keys=OFF")
+    db.execute("BEGIN IMMEDIATE")
+    require_unused(live, but_by_us=True)
+    if changed:
+        raise StoremendError(f"{live.main} changed just now", "Quit the app, then try again.")
+    counting = {table for table, _ in matcher.triggers.counters}
+    # Rows that hold counts enter last, so that no trigger counts their children again.
+    matches = list(reversed(matcher.matches.values()))
+    matches.sort(key=lambda match: match.shape.name.lower() in counting)
+    try:
+        with matcher.triggers.acting(db):
+            for match in matches:
+                _add_rows(db, matcher, match, progress)
+                _carry_sequence(db, old, match)
+        for name in map(identifier, matcher.to_rebuild):
+            with bounded(db):
+                db.execute(f"INSERT INTO {name}({name}) VALUES ('rebuild')")
+    except (apsw.ConstraintError, apsw.SQLError, apsw.MismatchError, apsw.InterruptError) as error:
+        raise refusal(f"the store does not accept the old rows: {error}") from error
+    files.step("commit", live.main)
+    db.execute("COMMIT")
+
+
+def _add_rows(db: apsw.Connection, matcher: Matcher, match: Match, progress: Progress) -> None:
+    shape = match.shape
+    target = f"{identifier(shape.name)}({', '.join(map(identifier, shape.columns))})"
+    for position, row in enumerate(matcher.translated(shape) if match.added else ()):
+        if position not in match.present:
+            marks, bound = bindings(list(row.values()), matcher.encoding)
+            db.execute(f"INSERT OR ABORT INTO {target} VALUES ({marks})", bound)
+            progress(f"Adding to {shape.name}", position, match.total)
+
+
+def _carry_sequence(db: apsw.Connection, old: apsw.Connection, match: Match) -> None:
+    """The keys of lost rows stay spent, or a new row would adopt their orphans."""
+    has_one = "SELECT 1 FROM sqlite_schema WHERE name='sqlite_sequence'"
+    if match.added and rows(old, has_one) and rows(db, has_one):
+        for (last,) in rows(old, "SELECT seq FROM sqlite_sequence WHERE name=?", match.shape.name):
+            db.execute(
+                "UPDATE sqlite_sequence SET seq = max(seq, ? + ?) WHERE name = ?",
+                (last, match.shift, match.shape.name),
+            )
