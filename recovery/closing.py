@@ -11,11 +11,12 @@ from pathlib import Path
 from ..store import files
 from ..store.errors import StoreBusyError, StoremendError, explained
 from . import discovery, linked, records, trees
-from .capture import capture, source_of, working_folder
+from .capture import capture
 from .describing import describe
 from .git import Git, execute, opened, require_git
 from .layout import CLOSED
 from .linked import pointed_at
+from .observing import source_of, working_folder
 from .reports import Outcome
 from .runs import Run
 

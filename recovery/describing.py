@@ -76,6 +76,8 @@ def _notes(run: Run, result: Result | None, *, gone: bool) -> list[str]:
     unseen = (*result.ignored, *result.nested, *result.submodules) if result else ()
     if unseen and result and result.size and not result.size.files and not gone:
         notes.append(f"Git sees no change, but its folder holds {some(unseen)}.")
+    if result and result.unindexed:
+        notes.append("Git's index of it is lost or damaged, so what was only staged is not known.")
     if result and result.conflicts:
         notes.append(f"It has unresolved conflicts in {some(result.conflicts)}.")
     return notes

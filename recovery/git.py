@@ -7,7 +7,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
@@ -28,6 +28,7 @@ _SETTINGS = {
     "core.quotePath": "true",
     "core.safecrlf": "false",
     "core.splitIndex": "false",
+    "diff.orderFile": os.devnull,
     "diff.renameLimit": "1000",
     "diff.suppressBlankEmpty": "false",
     "gc.auto": "0",
@@ -45,6 +46,7 @@ _VARIABLES = {
     "LANGUAGE": "C",
 }
 _SYSTEM_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EROFS, errno.EACCES)
+_FULL = 1 << 20
 _scratch_numbers = count()
 
 
@@ -86,6 +88,8 @@ def execute(
             raise
     if process.returncode not in accept:
         name = next(word for word in map(str, words) if word[0] != "-" and "=" not in word)
+        if process.returncode < 0:
+            err += f" it was ended by signal {-process.returncode}".encode()
         raise failure(name, err)
     return subprocess.CompletedProcess(line, process.returncode, out, err)
 
@@ -184,15 +188,24 @@ class Git:
         elif writes:
             files.step("git", self.work_tree or self.repository)
         folder = self.work_tree or self.scratch
-        return execute(
-            folder,
-            words,
-            stdin=stdin,
-            variables=variables,
-            settings=settings,
-            accept=accept,
-            crew=self.crew,
-        )
+        try:
+            return execute(
+                folder,
+                words,
+                stdin=stdin,
+                variables=variables,
+                settings=settings,
+                accept=accept,
+                crew=self.crew,
+            )
+        except GitError as error:
+            # Where it cannot write a checked-out file or an index, git does not say why.
+            if "unable to write" in error.message.lower():
+                for place in (folder, self.repository, self.scratch):
+                    if files.free_space(place) < _FULL:
+                        cause = f"{error}: {os.strerror(errno.ENOSPC)}"
+                        raise explain(OSError(errno.ENOSPC, cause)) from error
+            raise
 
     def read(self, *words: str | Path, stdin: bytes = b"", index: Path | None = None) -> bytes:
         return self.call(*words, stdin=stdin, index=index).stdout
@@ -225,7 +238,14 @@ class Git:
 
 @contextmanager
 def opened(repository: Path, *, looking: bool, crew: Crew | None = None) -> Iterator[Git]:
-    with tempfile.TemporaryDirectory(prefix="storemend-", ignore_cleanup_errors=True) as name:
-        scratch = Path(name).resolve()
-        (scratch / "objects/pack").mkdir(parents=True)
+    with ExitStack() as stack:
+        try:
+            temporary = tempfile.TemporaryDirectory(prefix="storemend-", ignore_cleanup_errors=True)
+            scratch = Path(stack.enter_context(temporary)).resolve()
+            (scratch / "objects/pack").mkdir(parents=True)
+        except OSError as error:
+            raise StoremendError(
+                f"cannot make a temporary folder: {explain(error)}",
+                "Set TMPDIR to a folder on a disk with free space, then run the command again.",
+            ) from error
         yield Git(repository, scratch, looking, repository, crew=crew)

@@ -9,7 +9,7 @@ from ..store import system
 
 OURS = "storemend"
 OUR_REFS = "refs/storemend/recovery"
-RECORD, ALIVE = "record.json", "alive"
+RECORD, ALIVE, PRUNING = "record.json", "alive", "pruning"
 VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,96}")
 CLOSED = ("merged", "kept", "discarded")
 FINISHED = (*CLOSED, "pruning")

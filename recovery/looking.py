@@ -8,13 +8,14 @@ from pathlib import Path
 
 from ..store.errors import StoremendError, explained
 from . import discovery, trees
-from .capture import captured_result, measured, observe, source_of
+from .capture import captured_result
 from .closing import require_repository
 from .concurrency import Crew
 from .describing import describe
 from .git import Git, opened, require_git
 from .layout import CLOSED
 from .merging import choose, no_source
+from .observing import measured, observe, source_of
 from .reports import Inspection, Listing, Recovery
 from .runs import Result, Run
 
@@ -46,7 +47,7 @@ def _listed(git: Git, run: Run) -> Recovery | None:
             elif run.result and run.start and settled:
                 result = measured(git, run, run.result)
             else:
-                result = observe(git, run)
+                result = observe(git, run, briefly=True)
     except StoremendError as error:
         return describe(replace(run, notes=(*run.notes, f"It cannot be read: {error}")), None)
     if result and not run.start and not run.result and not _holds_work(git, result):

@@ -8,9 +8,10 @@ from pathlib import Path
 from ..store import files
 from ..store.errors import StoremendError, explained
 from . import applying, records, trees
-from .capture import captured_result, set_refs, source_of
+from .capture import captured_result, set_refs
 from .closing import claimed, close
 from .git import Git
+from .observing import source_of
 from .planning import Plan, plan
 from .reports import FileChange, Outcome
 from .runs import Merge, Result, Run

@@ -12,9 +12,10 @@ from pathlib import Path
 from ..store import files
 from ..store.errors import StoreBusyError, StoremendError, explained
 from . import discovery, linked, records, trees
-from .capture import observe, set_refs
+from .capture import set_refs
 from .git import GitError, opened, require_git
-from .layout import ALIVE, FINISHED, RECORD, run_folders
+from .layout import ALIVE, FINISHED, PRUNING, RECORD, run_folders
+from .observing import observe
 from .reports import Prunable, PrunePlan
 from .runs import Result, Run
 from .wording import some
@@ -45,7 +46,10 @@ def prune_recoveries(folder: Path, run_ids: Sequence[str]) -> None:
         _require_closed(run)  # Before the lock, which would make a folder for it.
         with records.locked(run) as recorded:
             run = _cleared(records.with_record(run, recorded))
-            erase(records.save(replace(run, state="pruning")))
+            if run.state != "pruning":
+                files.create(run.folder / PRUNING)  # Empty, so that a full disk has room for it.
+                files.sync_folder(run.folder)
+            erase(run)
     for leftover in run_folders():
         _remove_if_unused(leftover)
 
@@ -108,7 +112,6 @@ def _without_new_work(run: Run) -> Result | None:
 
 
 def _folders(run: Run) -> list[Path]:
-    """In the order of removal: the folder with the record goes last."""
     unfinished = [run.git_dir] if run.git_dir and not run.began else []
     kept = [run.kept_git_dir] if run.is_ours else []
     return [p for p in (*run.merge_folders, *kept, *unfinished, run.folder) if p.exists()]
@@ -147,14 +150,17 @@ def _below(top: Path) -> Iterator[tuple[Path, os.stat_result]]:
 
 
 def erase(run: Run) -> None:
+    """Files go first, for git needs room to delete refs. The record goes last."""
+    last = (run.folder / RECORD, run.folder / PRUNING)
+    for path in (*sorted(run.folder.glob("*")), *_folders(run)):
+        if path not in (*last, run.folder):
+            _remove(path)
     if refs := _refs(run):
         with opened(run.repository, looking=False) as git:
             set_refs(git, run, {ref.removeprefix(run.ref("")): None for ref in refs})
-    for folder in _folders(run):
-        if folder == run.folder:
-            for path in sorted(folder.iterdir(), key=lambda path: path.name == RECORD):
-                _remove(path)
-        _remove(folder)
+    for path in (*last, run.folder):
+        if path.exists():
+            _remove(path)
 
 
 def _remove(top: Path) -> None:
@@ -173,8 +179,8 @@ def _remove(top: Path) -> None:
 
 
 def _remove_if_unused(folder: Path) -> None:
-    """A command that was killed before it wrote a record leaves a folder with nothing in it."""
+    """A command that was killed can leave a folder with no record and nothing else in it."""
     with suppress(StoreBusyError, FileNotFoundError), records.exclusively(folder, folder.name):
         files.sweep(folder)
-        if folder.is_dir() and set(os.listdir(folder)) <= {ALIVE}:
+        if folder.is_dir() and set(os.listdir(folder)) <= {ALIVE, PRUNING}:
             files.remove_own(folder)

@@ -12,7 +12,7 @@ from typing import Any
 
 from ..store import files, system
 from ..store.errors import StoreBusyError, StoremendError
-from .layout import FINISHED, OURS, RECORD, is_alive, run_folders, runs_folder, worktree_of
+from .layout import FINISHED, OURS, PRUNING, RECORD, is_alive, run_folders, runs_folder, worktree_of
 from .reports import Size
 from .runs import Merge, Result, Run, Start
 
@@ -46,6 +46,8 @@ def load(run_id: str) -> Run | None:
         raise DamagedRecordError(
             f"{path} is damaged", "Run `storemend recovery list` in the run's repository."
         ) from None
+    if (run.folder / PRUNING).exists():
+        return replace(run, state="pruning")
     if run.state == "running" and not is_alive(run.folder):
         return replace(run, state="interrupted")
     return run

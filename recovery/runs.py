@@ -39,6 +39,8 @@ class Result:
     conflicts: tuple[str, ...] = ()
     unversioned: tuple[str, ...] = ()
     """Files of the baseline that are still there, but that the run told git to ignore."""
+    unindexed: bool = False
+    """Read from the files alone, because git's record of the worktree is lost or damaged."""
     commit: str | None = None
     """Set once it is captured."""
 

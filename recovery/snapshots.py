@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import stat
 from collections.abc import Iterable
@@ -18,6 +19,7 @@ _STATUS = (
     *("status", "--porcelain=v2", "-z", "--branch", "--no-ahead-behind", "--no-renames"),
     *("--untracked-files=all", "--ignored=matching", "--ignore-submodules=none"),
 )
+_MARKED = re.compile(rb"\0[a-zS] (\d+) (\w+) 0\t([^\0]+)")
 
 
 @dataclass
@@ -88,6 +90,20 @@ def _status(git: Git) -> Status:
             elif in_folder != ".":
                 status.unstaged[path] = trees.entry(mode, name)
     return status
+
+
+def overlooked_edits(git: Git) -> list[str]:
+    """Changed files that `git status` hides, being marked assume-unchanged or skip-worktree."""
+    git = untouched(git)
+    assert git.work_tree
+    listing = git.read("ls-files", "-v", "--stage", "--sparse", "-z", index=git.git_dir / "index")
+    marked = {
+        os.fsdecode(path): Entry(mode.decode(), name.decode())
+        for mode, name, path in _MARKED.findall(b"\0" + listing)
+    }
+    indexed = {path: marked[path] for path in present(git.work_tree, marked)}
+    found = on_disk(git, indexed, store=False)
+    return [path for path in indexed if found[path] != indexed[path]]
 
 
 def untouched(git: Git) -> Git:

@@ -135,6 +135,7 @@ def test_no_name_reaches_the_terminal_as_control_codes_or_breaks_a_command(home,
 
 def crowded(source, home):
     """Runs of each kind, with work that is not captured and needs a three-way merge."""
+    recovery.discard_recovery(source, run(source, "echo 1 > closed.txt").id)
     ours = run(make_dirty(source), "echo run >> a.txt; cp a.txt copy.txt")
     write(ours.path, {"late.txt": "b\n"})
     BonsaiRun(source, home / ".bonsai", "theirs").finish({"a.txt": f"{LINES}bonsai\n"})
@@ -146,10 +147,10 @@ def crowded(source, home):
 
 
 def look_at_everything(ids, **options):
-    assert len(succeeds("list", "--all", "--json", **options).json["recoveries"]) == len(ids) == 3
+    assert len(succeeds("list", "--all", "--json", **options).json["recoveries"]) == len(ids) == 4
     for run_id in ids:
         assert succeeds("inspect", run_id, "-p", "--json", **options).json["can_merge_three_way"]
-    succeeds("prune", "--dry-run", **options)
+    assert len(succeeds("prune", "--dry-run", "--json", **options).json["runs"]) == 1
 
 
 def test_looking_changes_no_name_byte_or_time(source, home):

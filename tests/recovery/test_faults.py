@@ -1,6 +1,8 @@
 """Kill or fail each command at each of its steps. `make test` takes a sample; `make soak` all."""
 
 import shutil
+import subprocess
+import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 
 from corpora.repositories import git, write
 from storemend import recovery
+from storemend.store import NoSpaceError, StoremendError
 from tests.faults import FAULTS, assert_durable_order, at_step, steps_of, with_fault
 from tests.recovery.scenes import FILES, LINES, held, listed, make_dirty, names_in, project, run
 from tests.support import contents, storemend
@@ -67,7 +70,7 @@ def bytes_in(*folders):
     return {file[0] for folder in folders for file in held(folder).values()}
 
 
-@sampled(23)
+@sampled(37)
 def test_run(scene, one_in):
     before = held(scene.source), (scene.source / ".git/index").read_bytes()
     words = ("run", "--", "sh", "-c", "echo new > new.txt")
@@ -85,7 +88,7 @@ def test_run(scene, one_in):
 
 
 @pytest.mark.parametrize("options", [(), pytest.param(("--three-way",), marks=pytest.mark.soak)])
-@sampled(23)
+@sampled(53)
 def test_merge(scene, one_in, options):
     ended = scene.finish_a_run()
     wanted = held(ended.path) | {"mine.log": (b"ignored\n", False)}
@@ -106,7 +109,7 @@ def test_merge(scene, one_in, options):
 
 
 @pytest.mark.parametrize(("verb", "state"), [("keep", "kept"), ("discard", "discarded")])
-@sampled(29)
+@sampled(37)
 def test_keep_and_discard(scene, one_in, verb, state):
     ended = scene.finish_a_run()
     before, work = held(scene.source), held(ended.path)
@@ -119,7 +122,7 @@ def test_keep_and_discard(scene, one_in, verb, state):
         assert "late.txt" in git(closed.path, "status", "--porcelain")
 
 
-@sampled(13)
+@sampled(19)
 def test_prune(scene, one_in):
     ended = scene.finish_a_run()
     recovery.merge_recovery(scene.source, ended.id)
@@ -207,3 +210,42 @@ def test_a_file_saved_while_the_merge_writes_aside_is_not_replaced(scene):
     assert held(scene.source) == before | {"a.txt": (f"user\n{LINES}".encode(), False)}
     scene.succeeds("merge", ended.id, "--three-way")
     assert (scene.source / "a.txt").read_text() == f"user\n{LINES}run\n"
+
+
+@pytest.fixture
+def small_disk(monkeypatch):
+    """A real file system of 2 MB, with the data folder on it."""
+    disk = Path("disk").absolute()
+    disk.mkdir()
+    line = ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk]
+    if not shutil.which("mount") or subprocess.run(line, capture_output=True).returncode:
+        pytest.skip("needs the right to mount a tmpfs")
+    monkeypatch.setenv("STOREMEND_HOME", str(disk / "data"))
+    yield disk
+    subprocess.run(["umount", disk], check=True)
+
+
+def fill(disk, leaving=0):
+    (disk / "filler").write_bytes(bytes(shutil.disk_usage(disk).free - leaving))
+
+
+def test_a_full_disk_is_named_and_pruning_frees_it(small_disk):
+    source = project(FILES, "disk/source")
+    ended = run(source, "yes | head -c 400000 > big; echo run >> a.txt")
+    fill(small_disk, leaving=100_000)
+    with pytest.raises(NoSpaceError):
+        recovery.merge_recovery(source, ended.id)
+    assert git(source, "status", "--porcelain") == ""
+    (small_disk / "filler").unlink()
+    recovery.merge_recovery(source, ended.id)
+    git(source, "pack-refs", "--all")
+    fill(small_disk)
+    recovery.prune_recoveries(source, [ended.id])
+    assert shutil.disk_usage(small_disk).free > 400_000 and not listed(source)
+
+
+def test_without_a_temporary_folder_the_way_on_is_tmpdir(source, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(source / "a.txt"))
+    with pytest.raises(StoremendError) as refusal:
+        run(source, "true")
+    assert "TMPDIR" in refusal.value.next_action

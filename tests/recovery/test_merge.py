@@ -264,3 +264,15 @@ def test_a_source_on_another_disk_than_its_repository(source):
         assert git(far, "status", "--porcelain") == " M a.txt"
         recovery.prune_recoveries(far, [ended.id])
         assert set(held(far)) == set(FILES)
+
+
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+def test_git_lfs_content_arrives_and_its_branch_holds_pointers(source):
+    git(source, "lfs", "install", "--local", "--skip-repo")
+    commit(source, {".gitattributes": "*.bin filter=lfs -text\n", "old.bin": b"\0old"})
+    ended = run(source, r"printf '\0more' >> old.bin; printf '\0new' > new.bin")
+    recovery.merge_recovery(source, ended.id)
+    assert (source / "old.bin").read_bytes() == b"\0old\0more"
+    assert (source / "new.bin").read_bytes() == b"\0new"
+    branch = recovery.keep_recovery(source, ended.id).recovery.branch
+    assert "oid sha256:" in git(source, "show", f"{branch}:new.bin")

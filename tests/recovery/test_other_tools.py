@@ -153,7 +153,9 @@ def test_a_discarded_worktree_can_be_had_back_after_its_tool_removes_it(source, 
 def test_one_broken_worktree_does_not_hide_the_others(source, home):
     for name in ("broken", "sound"):
         write(linked_worktree(source, home / name), {"new.txt": name})
-    (source / ".git/worktrees/broken/index").write_bytes(b"junk" * 99)
+    write(home / "broken", {".gitattributes": "* filter=failing\n"})
+    git(source, "config", "filter.failing.required", "true")
+    git(source, "config", "filter.failing.clean", "false")
     found = {r.path.name: r for r in listed(source).values()}
     assert "cannot be read" in found["broken"].notes[0]
     assert found["sound"].size.files == 1
@@ -172,3 +174,10 @@ def test_an_ambiguous_or_unknown_id_is_refused(source, home):
     for prefix, reason in (("run", "run-1, run-12"), ("../x", "no run"), ("", "no run")):
         with pytest.raises(StoremendError, match=reason):
             recovery.discard_recovery(source, prefix)
+
+
+def test_a_checkout_that_never_finished_deletes_nothing_from_the_source(source, home):
+    git(source, "worktree", "add", "-q", "--detach", "--no-checkout", home / "unfinished")
+    write(home / "unfinished", {"src/b.txt": "b\n"})
+    assert listed(source) == {}
+    assert recovery.merge_recovery(source, "unfinished").changes == ()

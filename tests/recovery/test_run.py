@@ -7,7 +7,7 @@ import pytest
 from corpora.repositories import commit, git, repository, write
 from storemend import recovery
 from storemend.store.errors import StoremendError
-from tests.recovery.scenes import held, listed, make_dirty, names_in, project, run, subjects
+from tests.recovery.scenes import FILES, held, listed, make_dirty, names_in, project, run, subjects
 
 
 def test_the_worktree_has_the_sources_state_and_the_source_is_not_changed(source):
@@ -225,3 +225,29 @@ def test_output_that_git_does_not_see_and_late_edits_are_pointed_out(source):
     (ended.path / "a.txt").unlink()
     (note,) = recovery.inspect_recovery(source, ended.id).recovery.notes
     assert "changed since it was captured" in note
+
+
+@pytest.mark.parametrize("mark", ["--assume-unchanged", "--skip-worktree"])
+def test_an_edit_that_git_was_told_to_overlook_is_named(source, mark):
+    ended = run(source, f"git update-index {mark} a.txt src/b.txt; echo 1 >> a.txt")
+    assert ended.notes == ("Git sees no change, but its folder holds a.txt.",)
+
+
+@pytest.mark.parametrize("folder_is_gone", [False, True])
+@pytest.mark.parametrize(
+    ("name", "damage"), [("HEAD", "empty"), ("index", "empty"), ("index", "missing")]
+)
+def test_a_worktree_whose_git_files_a_crash_ruined_is_still_kept(
+    source, name, damage, folder_is_gone
+):
+    ended = run(source, "echo 1 > first.txt")
+    commit(ended.path, {"second.txt": "2\n"}, "late")
+    ruined = source / ".git/worktrees" / ended.path.name / name
+    ruined.write_bytes(b"") if damage == "empty" else ruined.unlink()
+    if folder_is_gone:
+        shutil.rmtree(ended.path)
+    assert "lost or damaged" in recovery.inspect_recovery(source, ended.id).recovery.notes[-1]
+    branch = recovery.keep_recovery(source, ended.id).recovery.branch
+    assert subjects(source, branch) == ["late", "first"]
+    assert names_in(source, branch) == {*FILES, "first.txt", "second.txt"}
+    recovery.prune_recoveries(source, [ended.id])

@@ -58,6 +58,7 @@ def test_diff_apply_and_colour_settings_change_nothing(source):
         *("diff.context=0", "diff.mnemonicPrefix=true", "status.showUntrackedFiles=no"),
         *("diff.renames=copies", "status.showStash=true", "log.showSignature=true"),
         *("commit.gpgSign=true", "core.safecrlf=true", "diff.suppressBlankEmpty=true"),
+        "diff.orderFile=missing",
     ):
         git(source, "config", *setting.split("="))
     ended = run(source, r"printf 'trailing  \n\n\n' >> a.txt; echo new > new.txt")
