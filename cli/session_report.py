@@ -108,6 +108,8 @@ def _imported(target: TargetReport) -> _Facts:
         or target.imported_transcript_events
     ):
         yield "Added", _history(target.imported_entries, target.imported_transcript_events)
+    if not target.ok:
+        yield "Originals", "all kept, unchanged"
     archived = target.archived_transcript_files + target.archived_unreferenced_jsonl_files
     if archived := archived + target.archived_legacy_store_files:
         yield "Archived", f"{counted(len(archived), 'file')} in {archived[0].parent}"

@@ -22,6 +22,7 @@ from .interop_openclaw import NEW, OLD, OpenClaw, UnavailableError, install, lea
 from .transcripts import conversation, entry, header, jsonl, line, message, write_sessions
 
 MAIN = "agent:main:main"
+DATABASE = "agents/main/agent/openclaw-agent.sqlite"
 LONG = "a long message " * 2000
 failures: list[str] = []
 
@@ -62,7 +63,7 @@ def refuses(claim: str, state: Path) -> None:
 
 def eventually(state: Path, rows: str) -> bool:
     """Whether the agent database has such rows, within a minute."""
-    path = str(state / "agents/main/agent/openclaw-agent.sqlite")
+    path = str(state / DATABASE)
     for _ in range(60):
         with closing(apsw.Connection(path)) as db:
             db.set_busy_timeout(5000)
@@ -136,6 +137,7 @@ def upgrade_and_downgrade(folder: Path) -> None:
         refuses("import refuses while the new Gateway runs, and names it", state)
         succeeds("validate passes beside the Gateway, after new turns", "validate", state)
         new.say("agent:main:born", "begun in SQLite")
+        new.say("agent:main:abare", "went on in SQLite")
         new.say(MAIN, "before the reset")
         new.call("sessions.reset", key=MAIN)
         new.say(MAIN, "after the reset")
@@ -157,7 +159,8 @@ def upgrade_and_downgrade(folder: Path) -> None:
             "a session that grew shows it", new.history("agent:main:aplain"), "aplain 1", "aplain 8"
         )
         shown = new.history("agent:main:abare")
-        expect_text("an older branch does not hide it", shown, "abare 6", absent="abare fork")
+        newer = "abare 6", "went on in SQLite"
+        expect_text("where both went on, the newer shows", shown, *newer, absent="abare fork")
         expect_text("newer history stays", new.history("agent:main:atorn"), "atorn 1", "and then?")
         new.say("agent:main:born", LONG)
         new.call("sessions.storage.run")
@@ -250,7 +253,35 @@ def each_restores_the_other(folder: Path) -> None:
         )
 
 
-STORIES = {"gateways": upgrade_and_downgrade, "manifests": each_restores_the_other}
+def recovery(folder: Path) -> None:
+    state = folder / "state"
+    write_varied(state, "a")
+    succeeds("import", "import", state)
+    new = OpenClaw(NEW, state)
+    with new.serving():
+        new.say("agent:main:born", "in no archive")
+    with closing(apsw.Connection(str(state / DATABASE))) as db:
+        where = "FROM sqlite_schema, pragma_page_size WHERE name = 'session_transcript_archives'"
+        page, size = db.execute(f"SELECT rootpage, page_size {where}").get
+    with (state / DATABASE).open("r+b") as file:
+        file.seek((page - 1) * size)
+        file.write(bytes(size))
+    done = succeeds("recover, after a page was zeroed", "recover", state)
+    expect("it reinstated a salvage", done.get("corruptRecovery", {}).get("reinstated"), done)
+    succeeds("compact", "compact", state)
+    with new.serving():
+        expect_text("salvaged: search finds it", new.search("atorn"), "snippet", "atorn 5")
+        sent = new.say("agent:main:born", "still there?")
+        expect_text(
+            "salvaged: a new turn carries the history", sent, "in no archive", "still there?"
+        )
+
+
+STORIES = {
+    "gateways": upgrade_and_downgrade,
+    "manifests": each_restores_the_other,
+    "recovery": recovery,
+}
 
 
 def main() -> int:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
+from itertools import chain, count
 from pathlib import Path
 
 from ..store import files
@@ -21,7 +23,7 @@ def write_failure_report(
     state: Path, manifest: Manifest | None, reason: str, targets: Sequence[TargetReport]
 ) -> MigrationRun:
     run_id = manifest.run_id if manifest else new_run_id()
-    as_data, as_prose = (runs_folder(state) / f"{run_id}.failure.{e}" for e in ("json", "md"))
+    as_data, as_prose = _free_names(runs_folder(state), run_id)
     report: Object = {
         "failureReportVersion": FAILURE_REPORT_VERSION,
         "generatedAt": now(),
@@ -31,12 +33,19 @@ def write_failure_report(
         "targets": [_describe(target, manifest, state) for target in targets],
     }
     files.make_folder(as_data.parent)
-    files.write_record(as_data, pretty(report))
-    files.write_record(as_prose, _markdown(report).encode())
+    files.write_new(as_data, pretty(report))
+    files.write_new(as_prose, _markdown(report).encode())
     if manifest:
         paths = {"jsonPath": str(as_data), "markdownPath": str(as_prose)}
-        manifest.document["failureReports"] = paths
+        manifest.document.setdefault("failureReports", paths)
     return MigrationRun(run_id, manifest.path if manifest else None, as_data, as_prose)
+
+
+def _free_names(folder: Path, run_id: str) -> tuple[Path, Path]:
+    """An earlier report of the run, perhaps OpenClaw's, may be the only record of the cause."""
+    starts = chain([run_id], (f"{run_id}.{n}" for n in count(2)))
+    pairs = ((folder / f"{s}.failure.json", folder / f"{s}.failure.md") for s in starts)
+    return next(pair for pair in pairs if not any(map(os.path.lexists, pair)))
 
 
 def _describe(target: TargetReport, manifest: Manifest | None, state: Path) -> Object:

@@ -68,7 +68,7 @@ def _is_empty_index(path: Path) -> bool:
 
 def put_back(
     runs: Mapping[Manifest, list[Move]], draft: Draft, progress: Progress, *, blocking: bool
-) -> Restored:
+) -> None:
     """A conflict leaves that one name alone, and becomes an issue."""
     target, plan = draft.target, _Plan(draft.target)
     by_source: defaultdict[Path, list[Move]] = defaultdict(list)
@@ -83,6 +83,19 @@ def put_back(
     # The index goes last, so that it never names a transcript that is not there.
     files.move_all((m.archive, m.source) for m in plan.chosen if m.source != target.index)
     files.move_all((m.archive, m.source) for m in plan.chosen if m.source == target.index)
+    for move in plan.chosen:
+        if move.sha256 is None:
+            draft.notice("restored_unverified", "its manifest has no hash", file=move.source)
+    for move, reason in plan.conflicts.items():
+        _report_conflict(move, reason, draft, blocking)
+    untouched = by_source.keys() - {move.source for move in (*plan.chosen, *plan.conflicts)}
+    done = Restored(
+        manifest_paths=tuple(manifest.path for manifest in runs),
+        restored_files=tuple(move.source for move in plan.chosen),
+        skipped_files=tuple(sorted(untouched)),
+        conflicts=tuple(Conflict(m.source, m.archive, why) for m, why in plan.conflicts.items()),
+    )
+    draft.set(restore=done)  # First, since a full disk allows the moves but not their record.
     back = {*plan.chosen, *plan.in_place}
     for manifest, moves in runs.items():
         if newly := [move for move in moves if move in back and not move.consumed]:
@@ -90,18 +103,6 @@ def put_back(
                 newly, [(m, plan.conflicts[m]) for m in moves if m in plan.conflicts]
             )
             manifest.save()
-    for move in plan.chosen:
-        if move.sha256 is None:
-            draft.notice("restored_unverified", "its manifest has no hash", file=move.source)
-    for move, reason in plan.conflicts.items():
-        _report_conflict(move, reason, draft, blocking)
-    untouched = by_source.keys() - {move.source for move in (*plan.chosen, *plan.conflicts)}
-    return Restored(
-        manifest_paths=tuple(manifest.path for manifest in runs),
-        restored_files=tuple(move.source for move in plan.chosen),
-        skipped_files=tuple(sorted(untouched)),
-        conflicts=tuple(Conflict(m.source, m.archive, why) for m, why in plan.conflicts.items()),
-    )
 
 
 def _report_conflict(move: Move, reason: str, draft: Draft, blocking: bool) -> None:

@@ -41,7 +41,8 @@ def recover_all(drafts: Sequence[Draft], progress: Progress) -> MigrationRun | N
                 latest.save()
     # Last of all, so that a recovery that is itself interrupted is done again.
     for draft in drafts:
-        if draft.finish().restore and not any(i.code == "recover_failed" for i in drafts[0].issues):
+        faults = {issue.code for issue in (*drafts[0].issues, *draft.issues)}
+        if draft.finish().restore and "recover_failed" not in faults:
             with draft.guard("recover_failed"):
                 close_runs(Archives(Draft(draft.target), needed=False).unfinished, draft.target)
     return run
@@ -50,7 +51,7 @@ def recover_all(drafts: Sequence[Draft], progress: Progress) -> MigrationRun | N
 def _put_back_unfinished(draft: Draft, progress: Progress) -> set[str]:
     archives = Archives(Draft(draft.target), needed=False)  # Validation reports their faults.
     if runs := {manifest: archives.runs[manifest] for manifest in archives.unfinished}:
-        draft.set(restore=put_back(runs, draft, progress, blocking=True))
+        put_back(runs, draft, progress, blocking=True)
     return {manifest.run_id for manifest in runs}
 
 
@@ -66,3 +67,4 @@ def _repair(draft: Draft, progress: Progress) -> None:
         draft.notice("salvage_advice", note, file=path)
     if not repair.ok:
         raise StoremendError(repair.summary, repair.next_action or draft.target.command("recover"))
+    files.sweep(path.parent)

@@ -19,7 +19,7 @@ from .report import SqliteOnly
 def restore(draft: Draft, progress: Progress) -> None:
     target, archives = draft.target, Archives(draft, needed=True)
     files.sweep(runs_folder(target.state))
-    draft.set(restore=put_back(archives.runs, draft, progress, blocking=True))
+    put_back(archives.runs, draft, progress, blocking=True)
     close_runs(archives.unfinished, target)
     # The originals are back whatever the state of the database, so this part cannot block.
     aside = Draft(target)

@@ -53,6 +53,11 @@ def test_where_both_went_on_both_are_kept_and_the_newer_is_shown(stored, at, las
     assert all(text in "".join(stored.texts()) for text in ("in SQLite", "in the file"))
 
 
+def test_a_file_that_has_all_of_the_history_decides_which_branch_is_shown(stored):
+    assert not merge(stored, [*conversation("s"), message("fork", "m3", "edited")])["issues"]
+    assert stored.shown() == [*said(1, 2, 3), "edited"] and len(stored.texts()) == 8
+
+
 def test_other_content_under_a_stored_id_is_kept_too(stored):
     events = conversation("s")
     events[3] = message("m3", "m2", "rewritten")

@@ -38,7 +38,10 @@ def test_a_failure_report_holds_no_conversation_and_no_key(legacy):
     texts = [path.read_text() for path in reports]
     assert legacy.run("inspect")["runs"][0]["status"] == "failed"
     legacy.run("recover")
-    for text in texts + [path.read_text() for path in reports]:
+    assert [path.read_text() for path in reports] == texts
+    every = list(legacy.runs.glob("*.failure.*"))
+    assert len(every) == 4
+    for text in map(Path.read_text, every):
         assert "sqlite_import_failed" in text and "transcript_malformed" in text
         assert not any(word in text for word in ("secret", "agent:main", "agent_main"))
     assert json.loads(texts[0])["failureReportVersion"] == 1

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import resource
 import shutil
 
 import pytest
@@ -64,6 +65,16 @@ def test_it_says_how_much_exists_only_in_sqlite(legacy):
     assert report["sqliteOnly"] == {"sessions": 1, "events": 4}
     assert " export " in report["nextAction"]
     assert [notice["code"] for notice in report["notices"]] == ["newer_databases"]
+
+
+def test_files_that_came_back_are_reported_even_if_the_manifest_cannot_say_so(imported):
+    def fill_the_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(manifest), len(manifest)))
+
+    manifest = imported.manifest_paths()[0].read_bytes()
+    report = imported.run("restore", code=1, before=fill_the_disk)
+    assert codes(report) == ["restore_failed"] and len(report["restore"]["restoredFiles"]) == 3
+    assert imported.manifest_paths()[0].read_bytes() == manifest
 
 
 def test_a_ruined_database_does_not_hold_it_up(imported):
