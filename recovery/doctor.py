@@ -67,7 +67,8 @@ def _other_worktrees(folder: Path, known: dict[str, str]) -> int:
             if os.path.exists(link := top / ".git"):
                 git_dir = linked.pointed_at(link) or link
                 return sum(
-                    found.path != top and found.git_dir.name not in names and found.id not in names
+                    found.path != top
+                    and not (names and (found.git_dir.name in names or found.id in names))
                     for found in linked.registered(linked.repository_of(git_dir))
                 )
     return 0

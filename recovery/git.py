@@ -19,8 +19,11 @@ from . import version
 from .concurrency import Crew
 from .linked import repository_of
 
+_HOOKS_THAT_WE_SET_OFF = ("post-checkout", "post-index-change", "reference-transaction")
 _SETTINGS = {
     "core.hooksPath": os.devnull,
+    # Recent versions of git also take hooks from the configuration.
+    **{f"hook.{event}.enabled": "false" for event in _HOOKS_THAT_WE_SET_OFF},
     "core.fsmonitor": "false",
     "core.fsync": "loose-object,reference",
     "core.fsyncMethod": "batch",

@@ -29,6 +29,7 @@ class Scene:
 
     def __init__(self, monkeypatch):
         self.root = Path("scene").absolute()
+        monkeypatch.setattr(tempfile, "tempdir", str(Path.cwd()))  # A kill leaves its scratch.
         monkeypatch.setenv("STOREMEND_HOME", str(self.root / "data"))
         self.source = make_dirty(project(FILES | {"gone/x": "x\n", "x.bat": "a\n"}, "scene/source"))
 

@@ -110,6 +110,8 @@ def test_no_hook_runs(source, home):
     write(source / ".git/hooks", dict.fromkeys(HOOKS, f"#!/bin/sh\necho $0 >> {home}/ran\n"))
     for hook in (source / ".git/hooks").iterdir():
         hook.chmod(0o755)
+        git(source, "config", "--add", "hook.configured.event", hook.name)
+    git(source, "config", "hook.configured.command", f"echo configured >> {home}/ran")
     git(source, "config", "core.fsmonitor", ".git/hooks/fsmonitor-watchman")
     ended = run(source, "echo new >> a.txt")
     recovery.inspect_recovery(source, ended.id)
