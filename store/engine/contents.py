@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from .image import Image
@@ -70,13 +71,25 @@ def judge(image: Image, cell: Cell, data: bytes, *, by_looks: bool = True) -> Ve
     return Verdict(*_overwritten(image, cell, data), tuple(pages))
 
 
-def _sectors(image: Image, cell: Cell, data: bytes) -> Iterator[bytes]:
+class _Sector(NamedTuple):
+    part: bytes
+    """What it holds of the payload."""
+    whole: bytes
+    may_be_noise: bool
+    """Noise cannot have spared a cell's header or a chain's link."""
+
+    @property
+    def wrecked(self) -> bool:
+        return not any(self.whole) or (self.may_be_noise and is_noise(self.whole))
+
+
+def _sectors(image: Image, cell: Cell, data: bytes) -> Iterator[_Sector]:
     """The payload, cut where the sectors of the file end."""
-    parts = [(data, cell.body, cell.local_end)]
-    for part in (parts, ((more, 4, end) for _, more, end in image.chain(cell))):
-        for page, start, end in part:
-            for at in range(start - start % SECTOR, end, SECTOR):
-                yield page[max(at, start) : min(at + SECTOR, end)]
+    local = [(data, cell.body, cell.local_end)]
+    for page, start, end in chain(local, ((more, 4, end) for _, more, end in image.chain(cell))):
+        for at in range(start - start % SECTOR, end, SECTOR):
+            part = page[max(at, start) : min(at + SECTOR, end)]
+            yield _Sector(part, page[at : at + SECTOR], at >= start)
 
 
 def _overwritten(image: Image, cell: Cell, data: bytes) -> tuple[str, bool]:
@@ -85,20 +98,22 @@ def _overwritten(image: Image, cell: Cell, data: bytes) -> tuple[str, bool]:
     if not header or header[2] != cell.size:
         return BAD_RECORD, True
     types, at, _ = header
-    sectors, sector, sector_start = _sectors(image, cell, data), b"", 0
+    sectors, sector, sector_start = _sectors(image, cell, data), _Sector(b"", b"", False), 0
     suspected = mixed = False
     for serial_type in types:
         end = at + size_of(serial_type)
         value = _Value(image.encoding, class_of(serial_type) == TEXT)
         while at < end and serial_type > 11:
-            while sector_start + len(sector) <= at:
-                sector_start, sector = sector_start + len(sector), next(sectors)
-            span = sector[at - sector_start : end - sector_start]
-            value.add(span, aligned=at == sector_start)
+            while sector_start + len(sector.part) <= at:
+                sector_start, sector = sector_start + len(sector.part), next(sectors)
+            span = sector.part[at - sector_start : end - sector_start]
+            value.add(span, sector)
             at += len(span)
         at = end
-        if value.is_text and value.wrecked and not value.strange:
-            return OVERWRITTEN, True
+        if value.wrecked and not value.strange:
+            if value.is_text and value.readable:
+                return OVERWRITTEN, True
+            suspected = suspected or value.is_text or value.readable
         suspected = suspected or value.abrupt
         mixed = mixed or bool(value.strange and (value.readable or value.wrecked))
     return (OVERWRITTEN, False) if suspected else ("", not mixed)
@@ -109,29 +124,31 @@ class _Value:
 
     def __init__(self, encoding: str, is_text: bool) -> None:
         self.is_text = is_text
-        self.readable = self.strange = 0
+        self.readable = False
         self.wrecked = False
+        """Whether it is unreadable in a sector that is all zeros or noise."""
+        self.strange = 0
+        """The other sectors in which it is unreadable, as binary data is."""
         self.abrupt = False
-        """Whether it turns into zeros or noise exactly where a sector starts."""
+        """Whether it turns into zeros exactly where a sector starts."""
         self._decoder = codecs.getincrementaldecoder(encoding if is_text else "utf-8")("replace")
         self._earlier = b""
 
-    def add(self, span: bytes, aligned: bool) -> None:
+    def add(self, span: bytes, sector: _Sector) -> None:
         earlier, self._earlier = self._earlier, span
-        zeros = aligned and len(span) > 3 and span.count(0) == len(span)
+        zeros = span.count(0) == len(span)
         if zeros and len(span) >= _SHORTEST_EVIDENCE and earlier and earlier[-8:].count(0) < 5:
             self.abrupt = True
         if not self.is_text and self.strange > 1:
             self.wrecked = self.wrecked or zeros
             return  # Binary data: noise cannot be told from it.
         text = self._decoder.decode(span)
-        if aligned and self.wrecked:
+        if self.wrecked:
             text = text[3:]  # The damage may have cut a character.
         if "\0" not in text and "\ufffd" not in text:
-            self.readable += len(span) >= _SHORTEST_EVIDENCE
-        elif zeros or (aligned and is_noise(span) and (self.readable or self.is_text)):
-            self.abrupt = self.abrupt or (self.readable > 0 and not self.strange)
-            self.wrecked = self.wrecked or len(span) >= _SHORTEST_EVIDENCE
+            self.readable = self.readable or len(span) >= _SHORTEST_EVIDENCE
+        elif sector.wrecked:
+            self.wrecked = True
         else:
             self.strange += 1
 

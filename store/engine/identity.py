@@ -9,7 +9,7 @@ from typing import NamedTuple
 from .image import Image
 from .lookup import Lookup
 from .pages import TABLE_INTERIOR, TABLE_LEAF, Cell, leaf_ref
-from .profile import Profile
+from .profile import UNKNOWN, Profile
 from .survey import Survey, Walk
 from .trees import Table
 
@@ -92,7 +92,8 @@ class Identity:
         types = [self._image.types(cell, rows.data) for cell in rows.cells]
         walks = narrowed(walks, lambda w: not surprise[w] or all(map(w.tree.fits_well, types)))
         least = min(surprise[walk] for walk in walks)
-        return narrowed(walks, lambda walk: surprise[walk] < 1 or surprise[walk] == least)
+        # A slight likeness does not rule out a tree of which nothing is known.
+        return narrowed(walks, lambda w: surprise[w] == least or (least and surprise[w] == UNKNOWN))
 
     def holds_copy(self, walk: Walk, rows: Rows) -> bool:
         """Whether one of the rows was reached in that tree, byte for byte."""
@@ -151,7 +152,8 @@ class Identity:
         rivals = [rival for rival in rivals if not self.are_mirrors(walk, rival)]
         if not rivals or own is False:
             return bool(rivals)
-        return Profile.of(self._image, walk, without=page).surprise(rows.cells, data) >= 1
+        profile = Profile.of(self._image, walk, without=page)
+        return profile.known and profile.surprise(rows.cells, data) >= 1
 
 
 def _classes(types: list[int]) -> tuple[int, ...]:

@@ -42,7 +42,7 @@ class Lookup:
 
     def is_listed(self, table: Table, cell: Cell, data: bytes) -> bool | None:
         """Whether the table's indexes have the row; None where none of them can say."""
-        usable = [i for i in table.indexes if i.sources and i.order and not i.root_guessed]
+        usable = [i for i in table.indexes if i.sources and i.order]
         if not usable:
             return None
         reach = max(max(index.sources or ()) for index in usable) + 1
@@ -52,7 +52,7 @@ class Lookup:
             found = None if key is None else self._search(index, key)
             if found:
                 return True
-            if found is False and not index.partial:
+            if found is False and not index.partial and not index.root_guessed:
                 answer = False
         return answer
 

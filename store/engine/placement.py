@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from ..progress import Progress
 from .examination import Examination, holds_history
 from .finds import Find, best_without_overlap
-from .freelist import CHILD, mapped
-from .identity import Rows, narrowed
+from .identity import Rows
+from .owners import Owners
 from .pages import INDEX_INTERIOR, Cell, leaf_ref
 from .records import Key
 from .strays import Stray, Strays
-from .survey import Hole, Walk, within
+from .survey import Walk, within
 from .trees import Table
 
 CUT = "it runs into the damage on a torn page"
@@ -56,15 +56,20 @@ class _Placer:
         self._candidates: dict[Walk, list[Find]] = defaultdict(list)
         self._stale: set[Walk] = set()
         """Tables of which an out-of-date page was seen, so that others are to be feared."""
-        self._holes: dict[tuple[Walk, int], list[Hole]] = defaultdict(list)
-        for walk in seen.walks:
-            for hole in walk.holes:
-                self._holes[walk, hole.position].append(hole)
+        self._owners = Owners(seen)
 
     def run(self, progress: Progress) -> Placement:
+        undecided = []
         for stray in self._strays:
             progress("Placing stray pages", stray.page, self._image.page_count)
-            self._consider(stray)
+            if len(walks := self._owners.by_evidence(stray)) > 1:
+                undecided.append((stray.page, walks))
+            else:
+                self._consider(stray, walks)
+        # Looks come second, once the pages that an index could place have shown them.
+        for page, walks in undecided:
+            if again := self._strays.at(page):
+                self._consider(again, self._owners.by_looks(again, walks))
         for walk, finds in self._candidates.items():
             self._settle(walk, finds)
         return self._result
@@ -73,13 +78,13 @@ class _Placer:
         table = walk.tree if walk and isinstance(walk.tree, Table) else None
         self._result.aside += [Aside(ref, table, reason) for ref in refs]
 
-    def _consider(self, stray: Stray) -> None:
-        walks = self._owners(stray)
+    def _consider(self, stray: Stray, walks: list[Walk]) -> None:
         cells = stray.rows.cells
         refs = [leaf_ref(stray.page)] if stray.node else [cell.ref for cell in cells]
-        if len(walks) == 1 and holds_history(walk := walks[0]):
-            self._set_aside((cell.ref for cell in stray.cut), walk, CUT)
-            self._offer(walk, stray)
+        if walks and holds_history(walks[0]) and self._owners.are_one(walks):
+            self._set_aside((cell.ref for cell in stray.cut), walks[0], CUT)
+            for walk in walks:
+                self._offer(walk, stray)
         elif not walks:
             if stray.sure or self._seen.schema.damaged:
                 self._set_aside(refs, None, NO_TABLE)
@@ -90,66 +95,6 @@ class _Placer:
             names = ", ".join(sorted(walk.tree.name for walk in walks))
             self._set_aside(refs, None, f"it could belong to any of {names}")
             self._set_aside((cell.ref for cell in stray.cut), None, CUT)
-
-    def _owners(self, stray: Stray) -> list[Walk]:
-        if stray.hole and not stray.displaced and not stray.node:
-            return [stray.hole[0]]
-        identity = self._identity
-        rows = Rows(stray.rows.data, stray.rows.cells or stray.cut or stray.remnants).sample()
-        walks = identity.fitting(rows)
-        if not any(map(holds_history, walks)):
-            return walks
-        kind, parent = mapped(self._image, stray.page)
-        if kind == CHILD and not stray.displaced:
-            walks = narrowed(walks, lambda walk: self._is_under(walk, parent))
-        walks = identity.by_index(walks, rows)
-        if stray.sure and not stray.displaced:
-            walks = narrowed(walks, lambda walk: self._has_room(walk, rows))
-        walks = identity.by_looks(walks, rows)
-        if len(walks) > 1 and all(identity.are_mirrors(walks[0], other) for other in walks[1:]):
-            # Twins hold the same rows, so the page is right for any twin that lacks them.
-            for twin in walks[1:]:
-                self._offer(twin, stray)
-            return walks[:1]
-        width = max(len(cell.types) for cell in rows.cells)
-        walks = narrowed(walks, lambda walk: len(walk.tree.allowed) == width)
-        if len(walks) == 1 and self._is_unlike(walks[0], rows):
-            return []
-        return walks
-
-    def _is_under(self, walk: Walk, page: int) -> bool:
-        """By the pointer map, which still leads up through pages that are lost."""
-        for _ in range(8):
-            if page == walk.tree.root or self._seen.survey.walk_of(page) is walk:
-                return True
-            kind, page = mapped(self._image, page) if page <= self._image.page_count else (0, 0)
-            if kind != CHILD:
-                break
-        return False
-
-    def _has_room(self, walk: Walk, rows: Rows) -> bool:
-        """Whether a hole could have had these rows under it."""
-        if not holds_history(walk) or not walk.tree.ordered:
-            return not all(map(walk.is_one_leaf, walk.holes))
-        keys = sorted(walk.tree.key(self._image, cell, rows.data) for cell in rows.cells)
-        at = self._lookup.gap(walk, keys[0], keys[-1])
-        holes = [] if at is None else self._holes.get((walk, at), [])
-        return any(
-            within(walk.tree, hole.low, keys[0], keys[-1], hole.high)
-            and not (walk.is_one_leaf(hole) and hole.destroyed)
-            for hole in holes
-        )
-
-    def _is_unlike(self, walk: Walk, rows: Rows) -> bool:
-        """Rows of a table that is unknown or dropped may still fit loosely typed columns."""
-        if self._identity.listed(walk, rows):
-            return False
-        profile = self._identity.profile(walk)
-        usual = any(walk.tree.fits_well(self._image.types(c, rows.data)) for c in rows.cells)
-        if not usual:
-            return profile.surprise(rows.cells, rows.data) > 0
-        unknown_tables = self._seen.schema.damaged and not self._seen.schema.donor
-        return unknown_tables and profile.surprise(rows.cells, rows.data) > 1
 
     def _offer(self, walk: Walk, stray: Stray) -> None:
         tree, (data, cells) = walk.tree, stray.rows
@@ -175,7 +120,6 @@ class _Placer:
         find.listed = self._identity.listed(walk, stray.rows)
         if find.listed is False:
             self._stale.add(walk)
-        self._identity.profile(walk).learn(cells if find.listed else [], data)
 
     def _listed_remnants(self, walk: Walk, stray: Stray) -> list[Cell]:
         answers = [self._identity.listed(walk, Rows(stray.rows.data, [c])) for c in stray.remnants]
@@ -195,7 +139,7 @@ class _Placer:
         tree = walk.tree
         holes = [
             hole
-            for hole in self._holes.get((walk, position), ())
+            for hole in walk.holes_at(position)
             if any(within(tree, hole.low, key, key, hole.high) for key in keys)
         ]
         own = stray.hole is not None and stray.hole[1] in holes

@@ -13,6 +13,8 @@ from .survey import Walk
 _SAMPLED_LEAVES = 120
 _FEWEST_ROWS = 4
 _RARELY_NEW = 0.12
+UNKNOWN = 2.5
+"""The surprise of a tree without rows: it is preferred only to one that is plainly unlike."""
 
 Trait = tuple[int, str]
 
@@ -48,20 +50,19 @@ class Profile:
         return profile
 
     def learn(self, cells: Sequence[Cell], data: bytes) -> None:
-        if self.rows < 4 * _SAMPLED_LEAVES:
-            for cell in cells:
-                self.rows += 1
-                for trait, value in _traits(cell, data):
-                    self._seen[trait][value] += 1
+        for cell in cells:
+            self.rows += 1
+            for trait, value in _traits(cell, data):
+                self._seen[trait][value] += 1
 
     @property
     def known(self) -> bool:
         return self.rows >= _FEWEST_ROWS
 
     def surprise(self, cells: Sequence[Cell], data: bytes) -> float:
-        """How many steady traits all of these rows break. One half if nothing is known."""
+        """How many steady traits all of these rows break. See UNKNOWN."""
         if not self.known:
-            return 0.5
+            return UNKNOWN
         broken = [
             {t for t, value in _traits(cell, data) if self._is_steady_without(t, value)}
             for cell in cells
@@ -73,5 +74,5 @@ class Profile:
         if not seen or value in seen:
             return False
         # The share of values seen once estimates how often a new one turns up.
-        once = sum(count == 1 for count in seen.values())
+        once = list(seen.values()).count(1)
         return (once + 0.4) / seen.total() < _RARELY_NEW

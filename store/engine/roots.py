@@ -11,7 +11,7 @@ from .image import Image
 from .pages import TABLE_INTERIOR, TABLE_LEAF, is_leaf, leaf_ref
 from .records import Value
 from .survey import Survey
-from .trees import Table, Tree
+from .trees import Index, Table, Tree
 
 _LEAVES_COMPARED = 12
 
@@ -63,8 +63,10 @@ def find_roots(survey: Survey, catalog: Catalog, excluded: set[int]) -> list[str
                 settled |= resort(image, catalog, trees, group) if trees else {}
             for tree, top in settled.items():
                 tree.root, tree.root_guessed = top.page, True
-                if resort in (_by_donor_roots, _by_order) and isinstance(tree, Table):
-                    by_order += [] if tree.derived else [tree.name]
+                # An index that is told by its order goes on to tell its table's stray pages.
+                table = tree.table if isinstance(tree, Index) and not tree.table.root else tree
+                if resort in (_by_donor_roots, _by_order) and isinstance(table, Table):
+                    by_order += [] if table.derived else [table.name]
             waiting = [top for top in waiting if top not in settled.values()]
             if not settled:
                 break
@@ -73,7 +75,7 @@ def find_roots(survey: Survey, catalog: Catalog, excluded: set[int]) -> list[str
         if not tree.root and fitting and not any(_likeliest(image, t, [tree]) for t in waiting):
             tree.root, tree.root_guessed = fitting[0].page, True
             empty.remove(tree.root)
-    return by_order
+    return list(dict.fromkeys(by_order))
 
 
 def _sole(_: Image, __: Catalog, trees: tuple[Tree, ...], tops: list[_Top]) -> dict[Tree, _Top]:

@@ -33,6 +33,10 @@ class Stray:
     remnants: list[Cell] = field(default_factory=list)
 
     @property
+    def sample(self) -> Rows:
+        return Rows(self.rows.data, self.rows.cells or self.cut or self.remnants).sample()
+
+    @property
     def displaced(self) -> bool:
         """It was written over another page."""
         return self.hole is not None and not self.hole[1].destroyed
@@ -67,6 +71,10 @@ class Strays:
                     self._parents[child] = (page, n)
         yield from filter(None, map(self._sound, sound))
         yield from filter(None, map(self._carved, unsound))
+
+    def at(self, page: int) -> Stray | None:
+        """Read one again, so that none need be held in memory."""
+        return self._carved(page) if page in self.torn else self._sound(page)
 
     def _stray(self, page: int, rows: Rows, node: Node | None) -> Stray:
         freelist = self._seen.freelist

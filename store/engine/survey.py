@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from array import array
+from bisect import bisect, bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import attrgetter
 
 from ..progress import Progress, silent
 from . import contents
@@ -53,6 +55,12 @@ class Walk:
     @property
     def hit(self) -> bool:
         return bool(self.holes or self.doubts)
+
+    def holes_at(self, position: int) -> list[Hole]:
+        at = attrgetter("position")
+        return self.holes[
+            bisect_left(self.holes, position, key=at) : bisect(self.holes, position, key=at)
+        ]
 
     def is_one_leaf(self, hole: Hole) -> bool:
         """Whether the hole stands for a single leaf, and not for all that was under a page."""
