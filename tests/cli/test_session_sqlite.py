@@ -123,6 +123,23 @@ def test_what_cannot_run_exits_2_with_a_next_action(state, words, cause):
     assert len(state.legacy()) == 3 and not os.listdir()
 
 
+@pytest.mark.parametrize("selector", [["agent", "main"], ["agent", "x"], ["all-agents"], ["store"]])
+def test_the_doctors_spelling_gives_the_same_report(state, selector):
+    name, *value = [*selector, state.sessions] if selector == ["store"] else selector
+    ours = storemend("session-sqlite", "dry-run", f"--{name}", *value, "--json")
+    known = storemend(
+        "doctor", "--session-sqlite", "dry-run", f"--session-sqlite-{name}", *value, "--json"
+    )
+    assert known == ours and ours.code == (2 if value == ["x"] else 0)
+
+
+def test_the_doctor_fails_until_it_has_migrated(state):
+    pending = storemend("doctor")
+    assert pending.code == 1 and "await migration" in pending.out and len(state.legacy()) == 3
+    assert storemend("doctor", "--fix").code == 0 and not state.legacy()
+    assert storemend("doctor").code == 0 and len(state.texts()) == 7
+
+
 def test_printed_commands_mend_a_lossy_import_in_an_awkward_folder(state):
     odd = State(state.path.with_name("it's $here")).with_two_sessions()
     assert paste(run("inspect", "--state-dir", odd.path).out).returncode == 0
