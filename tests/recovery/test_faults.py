@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -20,8 +21,7 @@ echo run >> notes.txt; echo '*.bat eol=crlf' > .gitattributes; printf 'b\\r\\n' 
 echo '*.out' > .gitignore; echo output > run.out"""
 
 
-def sampled(one_in):
-    return pytest.mark.parametrize("one_in", [one_in, pytest.param(1, marks=pytest.mark.soak)])
+sampled = pytest.mark.parametrize("in_full", [False, pytest.param(True, marks=pytest.mark.soak)])
 
 
 class Scene:
@@ -45,13 +45,13 @@ class Scene:
         shutil.rmtree(self.root)
         Path(saved).rename(self.root)
 
-    def faults(self, one_in, *words):
+    def faults(self, in_full, *words):
         """Yields after each fault, with the scene as the fault left it."""
         with self.put_back():
             steps = steps_of("recovery", *words, cwd=self.source)
         assert_durable_order(steps)
-        cases = [(n, fault) for n in range(len(steps)) for fault in FAULTS]
-        for number, fault in cases[::one_in]:
+        spread = [(len(steps) * (n + 1) // 5, fault) for n, fault in enumerate(FAULTS)]
+        for number, fault in product(range(len(steps)), FAULTS) if in_full else spread:
             print(number, fault, steps[number])
             with self.put_back():
                 with_fault(number, fault, "recovery", *words, cwd=self.source)
@@ -71,11 +71,11 @@ def bytes_in(*folders):
     return {file[0] for folder in folders for file in held(folder).values()}
 
 
-@sampled(37)
-def test_run(scene, one_in):
+@sampled
+def test_run(scene, in_full):
     before = held(scene.source), (scene.source / ".git/index").read_bytes()
     words = ("run", "--", "sh", "-c", "echo new > new.txt")
-    for _ in scene.faults(one_in, *words):
+    for _ in scene.faults(in_full, *words):
         for left in listed(scene.source).values():
             began = (left.path / "new.txt").exists()
             assert (left.size.files if left.size else 0) == began
@@ -89,8 +89,8 @@ def test_run(scene, one_in):
 
 
 @pytest.mark.parametrize("options", [(), pytest.param(("--three-way",), marks=pytest.mark.soak)])
-@sampled(53)
-def test_merge(scene, one_in, options):
+@sampled
+def test_merge(scene, in_full, options):
     ended = scene.finish_a_run()
     wanted = held(ended.path) | {"mine.log": (b"ignored\n", False)}
     del wanted["run.out"]
@@ -99,7 +99,7 @@ def test_merge(scene, one_in, options):
         wanted["a.txt"] = (f"user\n{LINES}run\n".encode(), False)
     originals = bytes_in(scene.source, ended.path)
     index = (scene.source / ".git/index").read_bytes()
-    for _ in scene.faults(one_in, "merge", ended.id, *options):
+    for _ in scene.faults(in_full, "merge", ended.id, *options):
         assert originals <= contents(scene.root)
         scene.succeeds("merge", ended.id, *options)
         assert held(scene.source) == wanted
@@ -110,11 +110,11 @@ def test_merge(scene, one_in, options):
 
 
 @pytest.mark.parametrize(("verb", "state"), [("keep", "kept"), ("discard", "discarded")])
-@sampled(37)
-def test_keep_and_discard(scene, one_in, verb, state):
+@sampled
+def test_keep_and_discard(scene, in_full, verb, state):
     ended = scene.finish_a_run()
     before, work = held(scene.source), held(ended.path)
-    for _ in scene.faults(one_in, verb, ended.id):
+    for _ in scene.faults(in_full, verb, ended.id):
         scene.succeeds(verb, ended.id)
         closed = listed(scene.source)[ended.id]
         assert (closed.state, held(closed.path), held(scene.source)) == (state, work, before)
@@ -123,13 +123,13 @@ def test_keep_and_discard(scene, one_in, verb, state):
         assert "late.txt" in git(closed.path, "status", "--porcelain")
 
 
-@sampled(19)
-def test_prune(scene, one_in):
+@sampled
+def test_prune(scene, in_full):
     ended = scene.finish_a_run()
     recovery.merge_recovery(scene.source, ended.id)
     waiting = run(scene.source, "echo other > other.txt")
     before = held(scene.source), held(waiting.path)
-    for _ in scene.faults(one_in, "prune", "--yes"):
+    for _ in scene.faults(in_full, "prune", "--yes"):
         scene.succeeds("prune", "--yes")
         assert not list(scene.root.rglob(f"*{ended.id}*"))
         assert (held(scene.source), held(waiting.path)) == before

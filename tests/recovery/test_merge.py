@@ -93,7 +93,7 @@ def scramble(folder, chance):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(6), *(pytest.param(n, marks=pytest.mark.soak) for n in range(6, 150))]
+    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.soak) for n in range(3, 150))]
 )
 def test_random_trees_arrive_exactly_and_hash_as_git_would(source, seed):
     chance = random.Random(seed)
