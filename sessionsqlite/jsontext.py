@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import json
 import math
 import re
@@ -111,7 +112,10 @@ def dump(value: object) -> str:
 
 
 def pretty(value: object) -> bytes:
-    return json.dumps(value, indent=2).encode() + b"\n"
+    """Piece by piece: `dumps` would hold a manifest's every token as an object of its own."""
+    text = io.BytesIO()
+    text.writelines(map(str.encode, json.JSONEncoder(indent=2).iterencode(value)))
+    return text.getvalue() + b"\n"
 
 
 def members(text: str) -> Iterator[tuple[str, str, str]]:
