@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import apsw
@@ -127,6 +127,8 @@ class Writer(Rehearsal):
     def __init__(self, database: Database) -> None:
         self._database, self._db = database, database.db
         self.receipts = Receipts()
+        # Quicker, but with a journal such a statement would need a temporary file of its own.
+        self._rows_at_once = 16 if self._db.pragma("journal_mode") == "off" else 1
 
     def put_entry(self, key: str, entry: Object) -> None:
         text = dump(entry)
@@ -206,12 +208,20 @@ class Writer(Rehearsal):
         return receipt.events
 
     def _flush(self, events: list[Any], identities: list[Any], receipt: _Receipt) -> None:
-        self._execute_many(_ADD_EVENT, events)
-        self._execute_many(_ADD_IDENTITY, identities)
+        self._insert(_ADD_EVENT, events)
+        self._insert(_ADD_IDENTITY, identities)
         receipt.events += len(events)
         receipt.identities += len(identities)
         events.clear()
         identities.clear()
+
+    def _insert(self, sql: str, rows: list[Any]) -> None:
+        """`sql` ends in the values of one row."""
+        size = self._rows_at_once
+        rest = len(rows) - len(rows) % size
+        groups = [tuple(chain(*rows[n : n + size])) for n in range(0, rest, size)]
+        self._execute_many(sql + f", {sql[sql.rindex('(') :]}" * (size - 1), groups)
+        self._execute_many(sql, rows[rest:])
 
     def _ask_for_indexing(self, session_id: str) -> None:
         """OpenClaw then rebuilds the session's active branch and its search."""

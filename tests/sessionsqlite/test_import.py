@@ -32,6 +32,14 @@ def test_a_new_database_is_of_version_1_and_private(legacy):
         assert not path.stat().st_mode & 0o077
 
 
+def test_a_long_session_keeps_every_event_in_order(state):
+    data = jsonl(conversation("s", 200, "x" * 5000))
+    state.with_transcript(data).run("import")
+    assert state.texts() == data.decode().splitlines()
+    identities = state.sql("SELECT event_id, seq FROM transcript_event_identities WHERE seq > 0")
+    assert dict(identities) == {f"m{n}": n for n in range(1, 201)}
+
+
 def test_the_manifest_records_each_move_with_its_hash(imported):
     (path,) = imported.manifest_paths()
     manifest = json.loads(path.read_bytes())
