@@ -7,26 +7,36 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import apsw
+
+if TYPE_CHECKING:
+    from concurrent.futures import ThreadPoolExecutor
 
 BUSY_TIMEOUT_MS = 2000
 _STEPS_PER_CALL = 20_000
 READ_ONLY = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
 READ_WRITE = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI
-_stop = threading.Event()
+_thread = threading.local()
 
 
 @contextmanager
-def stopping_threads() -> Iterator[None]:
-    """Ctrl-C reaches the main thread alone. The process is ending, so the others stop for good."""
-    try:
-        yield
-    except KeyboardInterrupt:
-        _stop.set()
-        raise
+def worker_threads(count: int) -> Iterator[ThreadPoolExecutor]:
+    """Ctrl-C reaches the main thread alone, which then has SQLite stop in the others."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    stop = threading.Event()
+    with ThreadPoolExecutor(count, initializer=setattr, initargs=(_thread, "stop", stop)) as pool:
+        try:
+            yield pool
+        finally:
+            stop.set()
+
+
+def _is_stopped() -> bool:
+    return hasattr(_thread, "stop") and _thread.stop.is_set()
 
 
 def uri(path: Path, **parameters: str | int) -> str:
@@ -43,7 +53,7 @@ def connect(address: str, flags: int) -> apsw.Connection:
         apsw.connection_hooks = hooks
     db.set_busy_timeout(BUSY_TIMEOUT_MS)
     # Python runs signal handlers only when SQLite calls back into it.
-    db.set_progress_handler(_stop.is_set, _STEPS_PER_CALL)
+    db.set_progress_handler(_is_stopped, _STEPS_PER_CALL)
     return db
 
 
@@ -83,8 +93,8 @@ def bounded(db: apsw.Connection) -> Iterator[None]:
     """Raise InterruptError rather than run for ever, as a view in a crafted schema could."""
     ((pages,),), ((page_size,),) = rows(db, "PRAGMA page_count"), rows(db, "PRAGMA page_size")
     budget = iter(range(200 + pages * page_size // 200))
-    db.set_progress_handler(lambda: next(budget, None) is None or _stop.is_set(), _STEPS_PER_CALL)
+    db.set_progress_handler(lambda: next(budget, None) is None or _is_stopped(), _STEPS_PER_CALL)
     try:
         yield
     finally:
-        db.set_progress_handler(_stop.is_set, _STEPS_PER_CALL)
+        db.set_progress_handler(_is_stopped, _STEPS_PER_CALL)

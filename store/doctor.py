@@ -15,6 +15,7 @@ import apsw
 from . import integrity, surroundings
 from .apps import Found
 from .checks import Check
+from .connections import worker_threads
 from .diagnosis import Diagnosis, check_store
 from .errors import StoremendError, explained
 from .fileset import FileSet
@@ -36,11 +37,9 @@ def diagnose_all(stores: list[Found], deep: bool, progress: Progress) -> list[Di
     sizes = [_size(found.path) for found in stores]
     if sum(sizes) < _LARGE:
         return [check_store(found.path, deep=deep) for found in stores]
-    from concurrent.futures import ThreadPoolExecutor, wait
+    from concurrent.futures import wait
 
-    from .connections import stopping_threads
-
-    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool, stopping_threads():
+    with worker_threads(min(4, os.cpu_count() or 1)) as pool:
         jobs = [pool.submit(check_store, found.path, deep=deep) for found in stores]
         while waiting := wait(jobs, timeout=0.1).not_done:
             left = [

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from . import contents
 from .image import Image
-from .pages import INDEX_INTERIOR, SECTOR, TABLE_LEAF, Cell, Node
+from .pages import INDEX_INTERIOR, TABLE_LEAF, Cell, Node
 from .records import read_header, to_varint
+from .sectors import SECTOR, is_wrecked
 
 Fits = Callable[[list[int]], bool]
 _FRAGMENT = 3
@@ -125,7 +126,7 @@ def _end(cell: Cell) -> int:
 def _damage_between(image: Image, data: bytes, cell: Cell, edge: int) -> bool:
     sectors = range(cell.start - cell.start % SECTOR, edge - SECTOR + 1, SECTOR)
     return image.lacks(cell.page, cell.start, edge) or any(
-        contents.is_wrecked(data[at : at + SECTOR]) for at in sectors
+        is_wrecked(data[at : at + SECTOR]) for at in sectors
     )
 
 
@@ -145,7 +146,7 @@ def _split_at_damage(image: Image, data: bytes, cells: list[Cell]) -> tuple[list
         elif following == usable and usable - cell.end <= _FRAGMENT:
             sound = True  # Nothing can follow; its contents are judged like any other cell's.
         else:
-            sound = not contents.is_wrecked(data[last_sector : last_sector + SECTOR])
+            sound = not is_wrecked(data[last_sector : last_sector + SECTOR])
             sound = sound and contents.reads_cleanly(image, cell, data, last_sector)
         (whole if sound else cut).append(cell)
     return whole, cut

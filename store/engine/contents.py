@@ -12,9 +12,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from .image import Image
-from .pages import SECTOR, Cell
+from .pages import Cell
 from .records import TEXT, class_of, read_header, size_of
-from .sniff import TEXT_BYTES
+from .sectors import SECTOR, ZEROS, has_wrecked_sector, is_noise
 
 BROKEN_CHAIN = "its overflow chain is broken"
 MISSING_BYTES = "part of it is missing from the file"
@@ -31,27 +31,10 @@ class Verdict(NamedTuple):
     """The overflow pages, as far as they hold."""
 
 
-def is_noise(span: bytes) -> bool:
-    """Random bytes use most values that they can, which text and b-tree pages do not."""
-    expected = 256 * (1 - (255 / 256) ** len(span))
-    odd = len(span.translate(None, TEXT_BYTES))
-    return len(set(span)) > 0.85 * expected and odd > len(span) // 8
-
-
-def is_wrecked(span: bytes) -> bool:
-    return not any(span) or is_noise(span)
-
-
-def looks_like_text(data: bytes, start: int, end: int) -> bool:
-    """A quick look at every eighth byte: neither zeros nor noise would pass."""
-    return not data[start:end:8].translate(None, TEXT_BYTES)
-
-
 def judge(image: Image, cell: Cell, data: bytes, *, by_looks: bool = True) -> Verdict:
     if image.gaps and image.lacks(cell.page, cell.start, cell.end):
         return Verdict(MISSING_BYTES)
-    first_sector = -(-cell.body // SECTOR) * SECTOR
-    plain = looks_like_text(data, first_sector, cell.local_end)
+    odd = by_looks and has_wrecked_sector(data, cell.body, cell.local_end)
     pages: list[int] = []
     if cell.spills:
         left = cell.size - (cell.local_end - cell.body)
@@ -63,12 +46,11 @@ def judge(image: Image, cell: Cell, data: bytes, *, by_looks: bool = True) -> Ve
             if following > image.page_count + 2**20 or bool(following) != bool(left):
                 return Verdict(BROKEN_CHAIN, True, tuple(pages))
             pages.append(page)
-            plain = plain and looks_like_text(more, 4, end)
+            if by_looks and not odd:
+                odd = more.startswith(ZEROS) or has_wrecked_sector(more, 4, end)
         if left:
             return Verdict(BROKEN_CHAIN, True, tuple(pages))
-    if (plain and cell.types) or not by_looks:
-        return Verdict("", True, tuple(pages))
-    return Verdict(*_overwritten(image, cell, data), tuple(pages))
+    return Verdict(*(_overwritten(image, cell, data) if odd else ("", True)), tuple(pages))
 
 
 class _Sector(NamedTuple):
@@ -80,7 +62,7 @@ class _Sector(NamedTuple):
 
     @property
     def wrecked(self) -> bool:
-        return not any(self.whole) or (self.may_be_noise and is_noise(self.whole))
+        return self.whole == ZEROS or (self.may_be_noise and is_noise(self.whole))
 
 
 def _sectors(image: Image, cell: Cell, data: bytes) -> Iterator[_Sector]:
@@ -93,7 +75,7 @@ def _sectors(image: Image, cell: Cell, data: bytes) -> Iterator[_Sector]:
 
 
 def _overwritten(image: Image, cell: Cell, data: bytes) -> tuple[str, bool]:
-    header = read_header(data[cell.body : cell.local_end] if cell.types else b"")
+    header = read_header(data[cell.body : cell.local_end])
     header = header or read_header(image.payload(cell, data))
     if not header or header[2] != cell.size:
         return BAD_RECORD, True

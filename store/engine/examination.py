@@ -71,10 +71,20 @@ def examine(image: Image, donor: Donor | None, progress: Progress) -> Examinatio
         if not (intruders := set(identity.intruders()) - bans):
             break
         bans |= intruders
+    _confirm_indexes(survey, identity)
     if not freelist.sound:
         freelist = Freelist(image)
         freelist.adopt_lost_trunks(survey.unclaimed(), survey.owners)
     return Examination(image, schema, freelist, survey, identity, by_order)
+
+
+def _confirm_indexes(survey: Survey, identity: Identity) -> None:
+    """A root that was guessed is right if the index lists a row that its table has reached."""
+    for index in (tree for tree in survey.walks if isinstance(tree, Index) and tree.root_guessed):
+        content = survey.walks[index.table].content
+        for data, cells in map(survey.image.cells, content[:: max(1, len(content) // 8)]):
+            if cells and identity.lookup.is_listed(index.table, cells[0], data, only=index):
+                index.root_guessed = False
 
 
 def _survey(image: Image, schema: Schema, bans: set[tuple[str, int]], progress: Progress) -> Survey:

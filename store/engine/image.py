@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
 from . import header as headers
-from .pages import SECTOR, Cell, Format, Node, parts_of
+from .pages import Cell, Format, Node, parts_of
 from .records import Value, decode, read_header
+from .sectors import SECTOR
 
 LOCK_BYTE = 0x40000000
 
@@ -86,13 +87,14 @@ class Image:
         data = self._read(page, self.page_size)
         return data, self.format.node(page, data)
 
-    def cells(self, ref: int) -> tuple[bytes, list[Cell]]:
+    def cells(self, ref: int, typed: bool = True) -> tuple[bytes, list[Cell]]:
         """The page that a reference names, and its cell or cells."""
         page, start, kind = parts_of(ref)
-        data, node = self.node(page)
+        data = self.page(page)
         if not start:
-            return data, self.format.cells(page, data, node) if node else []
-        cell = self.format.cell(page, data, start, kind)
+            node = self.format.node(page, data)
+            return data, self.format.cells(page, data, node, typed) if node else []
+        cell = self.format.cell(page, data, start, kind, typed)
         return data, [cell] if cell else []
 
     def types(self, cell: Cell, data: bytes) -> list[int]:

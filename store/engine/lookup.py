@@ -29,7 +29,9 @@ class _IndexPage:
     def __getitem__(self, n: int) -> Key:
         if n not in self._keys:
             start = self.node.pointers[n]
-            cell = self._image.format.cell(self._page, self._data, start, self.node.kind)
+            cell = self._image.format.cell(
+                self._page, self._data, start, self.node.kind, typed=False
+            )
             self._keys[n] = self._index.key(self._image, cell, self._data) if cell else ()
         return self._keys[n]
 
@@ -40,9 +42,11 @@ class Lookup:
         self._index_page = lru_cache(1024)(self._read_index_page)
         self._span = lru_cache(8192)(self._read_span)
 
-    def is_listed(self, table: Table, cell: Cell, data: bytes) -> bool | None:
+    def is_listed(
+        self, table: Table, cell: Cell, data: bytes, only: Index | None = None
+    ) -> bool | None:
         """Whether the table's indexes have the row; None where none of them can say."""
-        usable = [i for i in table.indexes if i.sources and i.order]
+        usable = [i for i in ([only] if only else table.indexes) if i.sources and i.order]
         if not usable:
             return None
         reach = max(max(index.sources or ()) for index in usable) + 1
@@ -91,7 +95,7 @@ class Lookup:
         data, node = self._image.node(page)
         if not start and node and (keys := self._survey.edge_keys(walk.tree, page, data, node)):
             return keys
-        key = walk.tree.key(self._image, self._image.cells(ref)[1][0], data)
+        key = walk.tree.key(self._image, self._image.cells(ref, typed=False)[1][0], data)
         return key, key
 
     def _position(self, walk: Walk, key: Key) -> int:
@@ -106,7 +110,7 @@ class Lookup:
         """The part on its page of the row that was reached under this key."""
         if not walk.tree.ordered or (at := self._position(walk, key)) == len(walk.content):
             return None
-        data, cells = self._image.cells(walk.content[at])
+        data, cells = self._image.cells(walk.content[at], typed=False)
         n = bisect_left(cells, key, key=lambda cell: walk.tree.key(self._image, cell, data))
         if n < len(cells) and walk.tree.key(self._image, cells[n], data) == key:
             return data[cells[n].body : cells[n].local_end]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from .examination import Examination, holds_history
 from .freelist import CHILD, mapped
 from .identity import Rows, narrowed
@@ -14,14 +16,28 @@ _DEEPEST = 8
 class Owners:
     def __init__(self, seen: Examination) -> None:
         self._seen, self._image, self._identity = seen, seen.image, seen.identity
+        self._parents: dict[int, Walk] = {}
+        """The table of each unreached interior page, once an index has listed a row under it."""
 
-    def by_evidence(self, stray: Stray) -> list[Walk]:
+    def has_listed_sibling(self, stray: Stray, walk: Walk) -> bool:
+        return (
+            stray.sure and stray.parent is not None and self._parents.get(stray.parent[0]) is walk
+        )
+
+    def note_listed(self, stray: Stray, walk: Walk) -> None:
+        if stray.sure and stray.parent and stray.node:
+            self._parents[stray.parent[0]] = walk
+
+    def by_evidence(self, stray: Stray, in_bounds: Callable[[Stray, Walk], bool]) -> list[Walk]:
         if stray.hole and not stray.displaced and not stray.node:
             return [stray.hole[0]]
         rows = stray.sample
         walks = fitting = self._identity.fitting(rows)
         if not any(map(holds_history, walks)):
             return walks[:1]
+        for walk in walks:
+            if self.has_listed_sibling(stray, walk) and in_bounds(stray, walk):
+                return [walk]
         kind, parent = mapped(self._image, stray.page)
         if kind == CHILD and not stray.displaced:
             walks = narrowed(walks, lambda walk: self._is_under(walk, parent))

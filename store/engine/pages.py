@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from .records import read_header, varint
+from .sectors import SECTOR, has_wrecked_sector
 
 INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF = 2, 5, 10, 13
 KINDS = (INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF)
 FILE_HEADER_SIZE = 100
-SECTOR = 512
 _HEADER = struct.Struct(">BHHHB")
 _TWO_SHORTS = struct.Struct(">HH")
 _LARGEST_PAYLOAD = 2**31 - 1
@@ -41,7 +41,7 @@ class Cell(NamedTuple):
     overflow: int
     """The first overflow page, if `local_end < end`."""
     types: list[int]
-    """Empty if the record's header is damaged, or runs on into the overflow."""
+    """Empty if the record's header is damaged, runs on into the overflow, or was not asked for."""
 
     @property
     def ref(self) -> int:
@@ -104,7 +104,9 @@ class Format:
         pointers = struct.unpack_from(f">{count}H", data, first_pointer)
         return Node(kind, pointers, first_free, content_start or 65536, fragments, right)
 
-    def cell(self, page: int, data: bytes, start: int, kind: int) -> Cell | None:
+    def cell(
+        self, page: int, data: bytes, start: int, kind: int, typed: bool = True
+    ) -> Cell | None:
         """The cell of a page that holds records; None if it would not lie within the page."""
         try:
             size, body = varint(data, start + 4 if kind == INDEX_INTERIOR else start)
@@ -119,12 +121,12 @@ class Format:
             end, overflow = local_end + 4, int.from_bytes(data[local_end : local_end + 4])
         if not 1 < size <= _LARGEST_PAYLOAD or end > self.usable or start < 8:
             return None
-        header = read_header(data, body)
+        header = typed and read_header(data, body)
         types = header[0] if header and header[2] == size else []
         return Cell(page, kind, start, body, local_end, end, size, rowid, overflow, types)
 
-    def cells(self, page: int, data: bytes, node: Node) -> list[Cell]:
-        listed = (self.cell(page, data, start, node.kind) for start in node.pointers)
+    def cells(self, page: int, data: bytes, node: Node, typed: bool = True) -> list[Cell]:
+        listed = (self.cell(page, data, start, node.kind, typed) for start in node.pointers)
         return [cell for cell in listed if cell]
 
     def children(self, data: bytes, node: Node) -> list[int]:
@@ -140,14 +142,14 @@ class Format:
             at = following
 
     def large_cells(self, data: bytes, node: Node) -> list[int] | None:
-        """If the cells account for every byte of the page, those that span a sector or spill.
+        """If the cells account for the whole page, those that spill or hide a wrecked sector.
 
         This is the one loop that sees every row of a store, so it is written for speed.
         """
         kind, large = node.kind, []
         has_rowid, child = kind == TABLE_LEAF, 4 if kind == INDEX_INTERIOR else 0
         most = self.most_in_table if has_rowid else self.most_in_index
-        small = min(most, SECTOR - 12)
+        small = SECTOR - 1
         total = node.content_start + node.fragments
         try:
             for start in node.pointers:
@@ -165,10 +167,12 @@ class Format:
                     while data[at] > 127:
                         at += 1
                     at += 1
-                if size > small:
+                if size > most:
                     large.append(start)
-                    if size > most:
-                        size = self.local_size(size, kind) + 4
+                    size = self.local_size(size, kind) + 4
+                # A sector that it shares holds the next cell's header, which is being checked.
+                elif size > small and has_wrecked_sector(data, at, (at + size) & -SECTOR):
+                    large.append(start)
                 total += at + size - start
         except IndexError:
             return None

@@ -62,7 +62,7 @@ class _Placer:
         undecided = []
         for stray in self._strays:
             progress("Placing stray pages", stray.page, self._image.page_count)
-            if len(walks := self._owners.by_evidence(stray)) > 1:
+            if len(walks := self._owners.by_evidence(stray, self._strays.is_pinned)) > 1:
                 undecided.append((stray.page, walks))
             else:
                 self._consider(stray, walks)
@@ -117,7 +117,11 @@ class _Placer:
             return
         find = self._find(walk, stray, leaf_ref(stray.page), position, (first, last), bounds)
         find.rows = len(stray.node.pointers)
+        if find.vouched and find.expected and self._owners.has_listed_sibling(stray, walk):
+            return
         find.listed = self._identity.listed(walk, stray.rows)
+        if find.listed and find.vouched:
+            self._owners.note_listed(stray, walk)
         if find.listed is False:
             self._stale.add(walk)
 

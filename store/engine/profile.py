@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
@@ -13,6 +14,7 @@ from .survey import Walk
 _SAMPLED_LEAVES = 120
 _FEWEST_ROWS = 4
 _RARELY_NEW = 0.12
+_NUMBER = re.compile(rb"[0-9]+")
 UNKNOWN = 2.5
 """The surprise of a tree without rows: it is preferred only to one that is plainly unlike."""
 
@@ -28,8 +30,9 @@ def _traits(cell: Cell, data: bytes) -> Iterator[tuple[Trait, Hashable]]:
         if isinstance(value, bytes):
             yield (n, "length"), len(value)
             yield (n, "magnitude"), len(value).bit_length() // 2
+            start = _NUMBER.sub(b"0", value[:16])  # Counters differ from page to page.
             for length in (1, 2, 4, 8) if isinstance(value, Text) or value[:1] == b"{" else ():
-                yield (n, f"first {length}"), value[:length]
+                yield (n, f"first {length}"), start[:length]
         else:
             yield (n, "magnitude"), int(min(abs(value), 2**63)).bit_length() // 8
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import apsw
 
 from .. import integrity
-from ..connections import open_for_writing, rows
+from ..connections import open_for_writing, rows, worker_threads
 from ..progress import Progress
 from ..stand_ins import StandIns
 from ..text import identifier
@@ -136,9 +136,12 @@ class _Attempt:
             self.built.rebuilt, told = virtual_rebuild.rebuild(db, self._catalog, self._stale)
             self.built.left_to_app += told
         self._progress("Verifying", 0, 0)
-        with working_on(output, self._seen) as db:
-            self.built.orphans = count_orphans(db, self._catalog, self._changed)
-            return self._verify(db, added)
+        with worker_threads(1) as beside:
+            counting = beside.submit(self._count, output, added)
+            objections = self._check(output)
+            if not self.built.problems:
+                self.built.problems = counting.result()
+            return objections
 
     def _load(self, db: apsw.Connection, table: Table) -> bool:
         load, copied = self._plan.loads[table], self._is_copied(table)
@@ -189,21 +192,27 @@ class _Attempt:
                     (table.name,),
                 )
 
-    def _verify(self, db: apsw.Connection, added: dict[Table, int]) -> set[Tree]:
+    def _check(self, output: Path) -> set[Tree]:
         """The indexes are new, so `quick_check` covers all that `integrity_check` would."""
-        db.drop_modules(None)  # Virtual tables have just been checked or rebuilt.
-        db.pragma("ignore_check_constraints", bool(self._catalog.app_functions))
-        self.built.problems = _problems(db, 1)
-        for table, saved in self.built.saved.items() if not self.built.problems else ():
-            if not table.shadow_of and table.name != "sqlite_sequence":
-                name = identifier(table.name)
-                ((found,),) = rows(db, f"SELECT count(*) FROM {name} NOT INDEXED")
-                if found != saved + added.get(table, 0):
-                    self.built.problems.append(f"{table.name} has {found} rows, not {saved}")
-        if not self.built.problems:
-            return set()
-        tables = self._catalog.tables
-        return {table for table in tables if _problems(db, identifier(table.name))}
+        with working_on(output, self._seen) as db:
+            db.drop_modules(None)  # Virtual tables have just been checked or rebuilt.
+            db.pragma("ignore_check_constraints", bool(self._catalog.app_functions))
+            self.built.problems = _problems(db, 1)
+            tables = self._catalog.tables if self.built.problems else []
+            return {table for table in tables if _problems(db, identifier(table.name))}
+
+    def _count(self, output: Path, added: dict[Table, int]) -> list[str]:
+        """Count the orphans, and return a problem for each table that lacks a planned row."""
+        problems = []
+        with working_on(output, self._seen) as db:
+            self.built.orphans = count_orphans(db, self._catalog, self._changed)
+            for table, saved in self.built.saved.items():
+                if not table.shadow_of and table.name != "sqlite_sequence":
+                    # `quick_check` compares the table with the index that SQLite counts in.
+                    ((found,),) = rows(db, f"SELECT count(*) FROM {identifier(table.name)}")
+                    if found != saved + added.get(table, 0):
+                        problems.append(f"{table.name} has {found} rows, not {saved}")
+        return problems
 
 
 def _problems(db: apsw.Connection, scope: str | int) -> list[str]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from . import contents
 from .carving import carve
 from .examination import Examination
 from .freelist import CHILD, FREE, ROOT, mapped
 from .identity import Rows
-from .pages import INDEX_INTERIOR, INDEX_LEAF, SECTOR, TABLE_INTERIOR, TABLE_LEAF, Cell, Node
+from .pages import INDEX_INTERIOR, INDEX_LEAF, TABLE_INTERIOR, TABLE_LEAF, Cell, Node
 from .records import MOST_COLUMNS, Key, varint
-from .survey import Hole, Walk
+from .sectors import SECTOR, is_noise, is_wrecked
+from .survey import Hole, Walk, within
 from .trees import Tree
 
 
@@ -100,15 +100,15 @@ class Strays:
         hole = self._holes.get(page)
         if hole or page in self._parents:
             self.torn.add(page)
-        elif not node and not contents.is_wrecked(data[:SECTOR]):
+        elif not node and not is_wrecked(data[:SECTOR]):
             return None  # Most likely the overflow of a row that is not placed yet.
         if hole and hole[0] not in self._seen.walks:
             return None
         trees = [hole[0].tree] if hole else self._open
         sectors = range(0, len(data), SECTOR)
-        if not (trees or self._lacks_schema) or not any(data):
+        if not (trees or self._lacks_schema) or data.count(0) == len(data):
             return None
-        if not node and all(contents.is_noise(data[at : at + SECTOR]) for at in sectors):
+        if not node and all(is_noise(data[at : at + SECTOR]) for at in sectors):
             return None
         attempts = [
             self._carve(page, data, kind, node if node and node.kind == kind else None, trees)
@@ -156,8 +156,17 @@ class Strays:
             link = self._parents.get(page)
         return edges[0], edges[1]
 
+    def is_pinned(self, stray: Stray, walk: Walk) -> bool:
+        """Whether its keys are those that its parent gives it, too exactly for another's page."""
+        tree, (data, cells) = walk.tree, stray.rows
+        low, high = self.bounds(stray, tree)
+        if not stray.node or low is None or high is None:
+            return False
+        first, last = (tree.key(self._image, cells[n], data) for n in (0, -1))
+        return within(tree, low, first, last, high) and (last == high or not tree.by_rowid)
+
     def _divider(self, tree: Tree, page: int, data: bytes, start: int) -> Key:
         if tree.by_rowid:
             return varint(data, start + 4)[0]
-        cell = self._image.format.cell(page, data, start, INDEX_INTERIOR)
+        cell = self._image.format.cell(page, data, start, INDEX_INTERIOR, typed=False)
         return tree.key(self._image, cell, data) if cell else None

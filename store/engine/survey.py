@@ -84,7 +84,7 @@ class Survey:
         self.owners = array("I", bytes(4 * (image.page_count + 2)))
         """For each page, the number of the walk that reached it, or what else it is."""
         self.spills: dict[int, tuple[int, ...]] = {}
-        """For each accepted leaf, its cells with overflow."""
+        """For each accepted leaf, where its pointers to overflow pages stand."""
         self.contested: list[tuple[int, Walk]] = []
         self._chain_cells = array("Q", bytes(8 * (image.page_count + 2)))
         self._bans, self._progress, self._visited = set(bans), progress, 0
@@ -165,7 +165,7 @@ class Survey:
             return varint(data, varint(data, first)[1])[0], varint(data, varint(data, last)[1])[0]
         keys = []
         for start in (node.pointers[0], node.pointers[-1]):
-            if not (cell := self.image.format.cell(page, data, start, node.kind)):
+            if not (cell := self.image.format.cell(page, data, start, node.kind, typed=False)):
                 return None
             keys.append(tree.key(self.image, cell, data))
         return keys[0], keys[1]
@@ -181,10 +181,10 @@ class Survey:
         keys = self.edge_keys(tree, page, data, node)
         if not keys or not within(tree, low, *keys, high):
             return False
-        loose = not tree.by_rowid or keys[1] != high
+        loose = keys[1] != high if tree.by_rowid else low is None or high is None
         if (loose and not self._fits(tree, page, data, node)) or not self._claim(walk, page):
             return False
-        if loose and (tree.by_rowid or low is None or high is None):
+        if loose:
             walk.loose.append(page)
         walk.content.append(leaf_ref(page))
         walk.rows += len(node.pointers)
@@ -220,7 +220,10 @@ class Survey:
         if tree.by_rowid:
             keys: list[Key] = [varint(data, start + 4)[0] for start in node.pointers]
         elif self._fits(tree, page, data, node):
-            keys = [tree.key(self.image, cell, data) for cell in layout.cells(page, data, node)]
+            keys = [
+                tree.key(self.image, cell, data)
+                for cell in layout.cells(page, data, node, typed=False)
+            ]
         else:
             return False
         if len(keys) < len(node.pointers):
@@ -250,7 +253,7 @@ class Survey:
             isinstance(walk.tree, Table) and walk.tree.derived
         )
         for start in starts:
-            if not (cell := image.format.cell(page, data, start, kind)):
+            if not (cell := image.format.cell(page, data, start, kind, typed=False)):
                 walk.doubts[page][start] = contents.BAD_RECORD
                 continue
             if opaque and not cell.spills:
@@ -267,7 +270,7 @@ class Survey:
                 if self.walk_of(page) is walk and self.owners[taken[0]] == OVERFLOW:
                     self._doubt_chain_owner(taken[0])
             elif pages:
-                spills.append(start)
+                spills.append(cell.local_end)
                 for more in pages:
                     self.owners[more], self._chain_cells[more] = OVERFLOW, cell.ref
         if spills:

@@ -17,7 +17,6 @@ from .pages import (
     INDEX_INTERIOR,
     INDEX_LEAF,
     TABLE_LEAF,
-    Cell,
     is_leaf,
     is_whole_leaf,
     parts_of,
@@ -49,7 +48,7 @@ class Writer:
     def __init__(self, file: BinaryIO, image: Image, spills: Mapping[int, tuple[int, ...]]) -> None:
         self._file, self._image, self._spills = file, image, spills
         self._usable, self._size = image.format.usable, image.page_size
-        self._mapped = bool(image.header.auto_vacuum)
+        self._mapped, self._lock_page = bool(image.header.auto_vacuum), image.lock_page
         self._map = bytearray()
         self._blank = bytes(self._size)
         self.pages = self._last_root = 1
@@ -90,11 +89,11 @@ class Writer:
         return top._replace(data=bytes(FILE_HEADER_SIZE) + head + top.data[end:])
 
     def _is_map(self, page: int) -> bool:
-        return freelist.map_page_of(page, self._usable, self._image.lock_page) == page
+        return freelist.map_page_of(page, self._usable, self._lock_page) == page
 
     def _after(self, page: int) -> int:
         page += 1
-        while page == self._image.lock_page or (self._mapped and self._is_map(page)):
+        while page == self._lock_page or (self._mapped and self._is_map(page)):
             page += 1
         return page
 
@@ -139,8 +138,16 @@ class Writer:
             earlier = page
         return first
 
-    def _copy_chain(self, cell: Cell) -> int:
-        return self._write_chain(data for _, data, _ in self._image.chain(cell))
+    def _copy_chain(self, page: int) -> int:
+        """The survey has seen that it ends."""
+
+        def pages(page: int) -> Iterator[bytes]:
+            for _ in range(self._image.page_count):
+                yield (data := self._image.page(page))
+                if not (page := int.from_bytes(data[:4])):
+                    break
+
+        return self._write_chain(pages(page))
 
     def _new_cell(self, rowid: int, payload: bytes) -> _Entry:
         local, room = self._image.format.local_size(len(payload), TABLE_LEAF), self._usable - 4
@@ -153,10 +160,10 @@ class Writer:
 
     def _copied_cells(self, refs: Iterable[int]) -> Iterator[tuple[int, _Entry]]:
         for ref in refs:
-            data, cells = self._image.cells(ref)
+            data, cells = self._image.cells(ref, typed=False)
             for cell in cells:
                 body = data[cell.start + 4 * (cell.kind == INDEX_INTERIOR) : cell.local_end]
-                first = self._copy_chain(cell) if cell.spills else 0
+                first = self._copy_chain(cell.overflow) if cell.spills else 0
                 yield cell.rowid or 0, _Entry(body + first.to_bytes(4) if first else body, first)
 
     def _copied_leaf(self, ref: int) -> _Page:
@@ -165,10 +172,9 @@ class Writer:
         if page not in self._spills:
             return _Page(data, ())
         copy, overflows = bytearray(data), []
-        for start in set(self._spills[page]):
-            if cell := self._image.format.cell(page, data, start, data[0]):
-                overflows.append(self._copy_chain(cell))
-                copy[cell.local_end : cell.end] = overflows[-1].to_bytes(4)
+        for at in set(self._spills[page]):
+            overflows.append(self._copy_chain(int.from_bytes(data[at : at + 4])))
+            copy[at : at + 4] = overflows[-1].to_bytes(4)
         return _Page(copy, overflows)
 
     def _table_leaves(self, refs: Iterable[int]) -> _Level:
