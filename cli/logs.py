@@ -47,7 +47,7 @@ class _Log:
                 self.started = True
                 with suppress(OSError):  # A full disk must not stand in the way of a repair.
                     self._file = _open_new()
-                self.write(command("storemend", *self._context.meta[ARGUMENTS]))
+                self.write(command("storemend", *_own_words(self._context.meta[ARGUMENTS])))
             self.write(" ".join(arguments))
 
     def write(self, message: str) -> None:
@@ -57,6 +57,11 @@ class _Log:
         if self._file:
             with suppress(OSError):
                 os.write(self._file.fileno(), f"{line}\n".encode())
+
+
+def _own_words(words: list[str]) -> list[str]:
+    """The command that `recovery run` starts may hold a prompt or a key."""
+    return words[: words.index("run") + 1] if "recovery" in words and "run" in words else words
 
 
 def _only_looks(context: click.Context) -> bool:

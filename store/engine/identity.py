@@ -82,7 +82,10 @@ class Identity:
     def by_index(self, walks: list[Walk], rows: Rows) -> list[Walk]:
         if len(walks) < 2:
             return walks
-        answers = {walk: self.listed(walk, rows) for walk in walks}
+        for some in (Rows(rows.data, rows.cells[:1]), rows):  # One row is nearly always enough.
+            answers = {walk: self.listed(walk, some) for walk in walks}
+            if any(answers.values()):
+                break
         return narrowed(narrowed(walks, answers.get), lambda walk: answers[walk] is not False)
 
     def by_looks(self, walks: list[Walk], rows: Rows) -> list[Walk]:

@@ -28,6 +28,21 @@ class Owners:
         if stray.sure and stray.parent and stray.node:
             self._parents[stray.parent[0]] = walk
 
+    def freed_from(self, stray: Stray) -> list[Walk]:
+        """If it may be a freed page, and touches no hole: the tables that it could be from."""
+        if stray.sure or not stray.node:
+            return []
+        data, cells = rows = stray.sample
+        walks = self._identity.fitting(rows)
+        for walk in filter(holds_history, walks):
+            if not walk.tree.ordered:
+                return []
+            for key in (walk.tree.key(self._image, cell, data) for cell in (cells[0], cells[-1])):
+                at = self._identity.lookup.gap(walk, key, key)
+                if at is not None and walk.holes_at(at):
+                    return []
+        return walks
+
     def by_evidence(self, stray: Stray, in_bounds: Callable[[Stray, Walk], bool]) -> list[Walk]:
         if stray.hole and not stray.displaced and not stray.node:
             return [stray.hole[0]]

@@ -62,7 +62,9 @@ class _Placer:
         undecided = []
         for stray in self._strays:
             progress("Placing stray pages", stray.page, self._image.page_count)
-            if len(walks := self._owners.by_evidence(stray, self._strays.is_pinned)) > 1:
+            if freed := self._owners.freed_from(stray):
+                self._stale.update(freed)
+            elif len(walks := self._owners.by_evidence(stray, self._strays.is_pinned)) > 1:
                 undecided.append((stray.page, walks))
             else:
                 self._consider(stray, walks)
