@@ -32,7 +32,7 @@ def merge_recovery(folder: Path, run_id: str, *, three_way: bool = False) -> Out
             raise MergeRefusedError(no_source(run), f"Save it as a branch: `{run.step('keep')}`.")
         source = git.at(checkout.git_dir, checkout.top)
         changes: tuple[FileChange, ...] = ()
-        with records.exclusively(checkout.git_dir, str(checkout.top)):
+        with files.exclusively(checkout.git_dir, str(checkout.top)):
             while True:  # Twice, if the run was edited after a merge of it stopped halfway.
                 merge = _approved(source, run, result, three_way)
                 if not merge.done:

@@ -180,7 +180,7 @@ def _remove(top: Path) -> None:
 
 def _remove_if_unused(folder: Path) -> None:
     """A command that was killed can leave a folder with no record and nothing else in it."""
-    with suppress(StoreBusyError, FileNotFoundError), records.exclusively(folder, folder.name):
+    with suppress(StoreBusyError, FileNotFoundError), files.exclusively(folder, folder.name):
         files.sweep(folder)
         if folder.is_dir() and set(os.listdir(folder)) <= {ALIVE, PRUNING}:
             files.remove_own(folder)

@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..store import files, system
-from ..store.errors import StoreBusyError, StoremendError
+from ..store import files
+from ..store.errors import StoremendError
 from .layout import FINISHED, OURS, PRUNING, RECORD, is_alive, run_folders, runs_folder, worktree_of
 from .reports import Size
 from .runs import Merge, Result, Run, Start
@@ -104,23 +104,10 @@ def with_record(run: Run, recorded: Run | None) -> Run:
 
 
 @contextmanager
-def exclusively(folder: Path, what: str) -> Iterator[None]:
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(system.held(folder))
-        except BlockingIOError:
-            raise StoreBusyError(
-                f"another storemend command is working on {what}",
-                "Let it finish, then run the same command again.",
-            ) from None
-        yield
-
-
-@contextmanager
 def locked(run: Run) -> Iterator[Run | None]:
     """Keep other commands off a run, and yield its record as it is now."""
     files.make_folder(run.folder)
-    with exclusively(run.folder, run.id):
+    with files.exclusively(run.folder, run.id):
         files.sweep(run.folder)
         try:
             recorded = load(run.id)

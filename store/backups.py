@@ -59,24 +59,38 @@ def create_backup(
     folder = folder_of(store.main)
     files.require_space(folder, store.size() * 3 // 2)
     files.make_folder(folder)
+    with files.exclusively(folder, f"the backups of {store.main}"):
+        _sweep(folder)
+        backup = _save(store.main, folder, reason, progress)
+        if verify or keep:
+            verify_backup(backup.path, progress=progress)
+        for old in [b for b in list_backups(store.main) if b != backup][keep - 1 :] if keep else ():
+            files.remove_own(old.path)
+            files.remove_own(manifest_of(old.path))
+    return backup
+
+
+def _sweep(folder: Path) -> None:
+    """A manifest comes before its backup and goes after it, so a stopped run may leave one."""
     files.sweep(folder)
+    for manifest in folder.glob("*Z.json"):
+        if not manifest.with_suffix(ENDING).exists():
+            files.remove_own(manifest)
+
+
+def _save(store: Path, folder: Path, reason: str, progress: Progress) -> Backup:
     with files.scratch(folder) as plain, files.scratch(folder) as packed:
-        _healthy_snapshot(store.main, plain, progress)
+        _healthy_snapshot(store, plain, progress)
         files.step("write", packed)
-        facts = {"store": str(store.main), "reason": reason} | _pack(plain, packed, progress)
+        facts = {"store": str(store), "reason": reason} | _pack(plain, packed, progress)
         facts |= _schema_facts(plain)
-        created = _next_time(store.main)
+        created = _next_time(store)
         target = folder / f"{created.strftime(_STAMP)}{ENDING}"
         manifest = {"format_version": FORMAT_VERSION, "created": created.isoformat(), **facts}
-        files.publish(packed, target)
         files.write_new(manifest_of(target), json.dumps(manifest, indent=2).encode())
+        files.publish(packed, target)
     backup = read_backup(target)
     assert backup
-    if verify or keep:
-        verify_backup(target, progress=progress)
-    for old in [b for b in list_backups(store.main) if b != backup][keep - 1 :] if keep else ():
-        files.remove_own(old.path)
-        files.remove_own(manifest_of(old.path))
     return backup
 
 

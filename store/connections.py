@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -85,7 +86,7 @@ def run_first_statement(db: apsw.Connection, sql: str) -> str:
     except apsw.Error:
         if not seen or len(seen[0]) == len(sql) or not apsw.complete(seen[0]):
             raise
-    return seen[0] if seen else ""
+    return re.sub(r";[;\s]*\Z", "", seen[0]) if seen else ""
 
 
 @contextmanager

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 
 from . import files, system
 from .errors import StoreBusyError, StoremendError
@@ -18,14 +18,7 @@ from .text import command
 def custody(store: FileSet) -> Iterator[None]:
     """The lock is on the folder, because the store's own name is about to change hands."""
     folder = store.main.parent
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(system.held(folder))
-        except BlockingIOError:
-            raise StoreBusyError(
-                f"another storemend is at work in {folder}",
-                "Wait until it has finished, then run the same command again.",
-            ) from None
+    with files.exclusively(folder, f"a store in {folder}"):
         if not read_record(store.main).swap:  # A restore's scratch file may be about to arrive.
             files.sweep(folder)
         yield

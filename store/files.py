@@ -12,12 +12,12 @@ import re
 import shutil
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 from . import system
-from .errors import FREE_SPACE, NoSpaceError
+from .errors import FREE_SPACE, NoSpaceError, StoreBusyError
 
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 _SCRATCH = re.compile(r"\.storemend-partial-(\d+)-\d+(-journal|-wal|-shm)?")
@@ -100,6 +100,20 @@ def _remove_scratch(path: Path) -> None:
     for ending in ("", "-journal", "-wal", "-shm"):
         with suppress(OSError):
             os.unlink(f"{path}{ending}")
+
+
+@contextmanager
+def exclusively(folder: Path, what: str) -> Iterator[None]:
+    """Keep other storemend commands off a folder, or say that one is at work on `what`."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(system.held(folder))
+        except BlockingIOError:
+            raise StoreBusyError(
+                f"another storemend command is working on {what}",
+                "Let it finish, then run the same command again.",
+            ) from None
+        yield
 
 
 def sweep(folder: Path) -> None:

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 import apsw
 
-from .connections import bounded, rows
+from .connections import bounded, open_in_memory, rows, run_first_statement
 from .stand_ins import StandIns
 from .text import counted, identifier
 
@@ -85,8 +85,8 @@ def _check_piecemeal(db: apsw.Connection, pragma: str) -> Findings:
             for problem in run_check(db, "quick_check", identifier(name)).problems:
                 findings.add(problem)
         except apsw.SQLError as error:
-            if lacks_extension(error):
-                findings.notes.append(f"{name} ({module}) was checked as plain pages: {error}")
+            if lacking := _what_it_lacks(db, name):
+                findings.notes.append(f"{name} ({module}) was checked as plain pages: {lacking}")
             else:
                 findings.add(f"{name}: {error}")
     db.drop_modules(None)
@@ -101,6 +101,17 @@ def _check_piecemeal(db: apsw.Connection, pragma: str) -> Findings:
     findings.problems = (findings.problems + rest.problems)[:PROBLEMS_KEPT]
     findings.total += rest.total
     return findings
+
+
+def _what_it_lacks(db: apsw.Connection, name: str) -> str:
+    """Only the creation of a virtual table tells a missing tokenizer from damage."""
+    ((sql,),) = rows(db, "SELECT sql FROM sqlite_schema WHERE type='table' AND name=?", name)
+    with closing(open_in_memory()) as empty:
+        try:
+            run_first_statement(empty, sql)
+        except apsw.SQLError as error:
+            return str(error) if lacks_extension(error) else ""
+    return ""
 
 
 def lacks_extension(error: apsw.Error) -> bool:

@@ -21,16 +21,14 @@ def _fault(path: Path) -> str:
     """Where it fails, without a word of it: a config holds credentials."""
     if path.stat().st_size > _LARGEST:
         raise StoremendError(f"{path} is over 4 MB, too large to check", "Look at it by hand.")
-    data = path.read_bytes()
+    text = path.read_text("utf-8-sig", "replace")
     try:
         try:
-            parsed = json.loads(data)  # JSON5's parser is slow, and most configs are plain.
+            parsed = json.loads(text)  # JSON5's parser is slow, and most configs are plain.
         except json.JSONDecodeError:
             import json5
 
-            parsed = json5.loads(data.decode("utf-8-sig", "replace"))
-    except UnicodeDecodeError:
-        return "it is not UTF-8 text"
+            parsed = json5.loads(text)
     except (ValueError, RecursionError) as error:
         line = str(error).removeprefix("<string>:").partition(" ")[0]
         return f"it does not parse{f' at line {line}' if line.isdigit() else ''}"

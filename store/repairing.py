@@ -92,6 +92,8 @@ def _carry_on(record: Record, reinstate: bool, progress: Progress) -> Repair:
                 advice = done.salvage and done.salvage.next_action
                 return replace(done, ok=False, next_action=advice or _from_backup(store))
             if reinstate:
+                if not done.salvage:
+                    _require_verified(record)
                 return _reinstate(record, done)
     except NothingToSalvageError as error:
         record.history[-1] = replace(last, hopeless=True)
@@ -134,6 +136,17 @@ def _salvage(record: Record, progress: Progress) -> Salvage:
     return report
 
 
+def _require_verified(record: Record) -> None:
+    """A salvage of an earlier run may have been touched since."""
+    last = record.history[-1]
+    diagnosis = check_store(salvaged := last.salvaged(record.store))
+    if not last.usable or not diagnosis.ok:
+        why = last.outcome if diagnosis.ok else diagnosis.summary
+        undo = command("storemend", "undo", record.store)
+        again = command("storemend", "doctor", "--repair", record.store)
+        raise StoremendError(f"{salvaged} does not pass verification: {why}", f"{undo} && {again}")
+
+
 def _reinstate(record: Record, done: Repair) -> Repair:
     store, last = record.store, record.history[-1]
     salvaged = FileSet(last.salvaged(store))
@@ -166,12 +179,7 @@ def reinstate_salvage(path: StrPath, /) -> Repair:
             return Repair(store, True, "the salvage is in place", salvaged=store, reinstated=True)
         if not last or not last.salvaged(store).exists():
             raise StoremendError(f"no salvage of {store} awaits reinstating", repair)
-        diagnosis = check_store(last.salvaged(store))
-        if not last.usable or not diagnosis.ok:
-            why = last.outcome if diagnosis.ok else diagnosis.summary
-            raise StoremendError(
-                f"{last.salvaged(store)} did not pass verification: {why}", _from_backup(store)
-            )
+        _require_verified(record)
         quarantined = tuple(last.files(store).present())
         return _reinstate(record, Repair(store, True, last.outcome, quarantined=quarantined))
 

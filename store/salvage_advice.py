@@ -37,6 +37,7 @@ def summary(report: Salvage) -> str:
 
 
 def next_action(report: Salvage, source: FileSet, size: int, unfilled: bool) -> str | None:
+    """What would bring back more, if anything would."""
     again = ("storemend", "salvage", report.source, "-o", Path(f"{report.output}.again"))
     store = source.original
     if report.schema in ("none", "partial"):
@@ -56,3 +57,12 @@ def next_action(report: Salvage, source: FileSet, size: int, unfilled: bool) -> 
     if report.wal and report.wal.left_out and report.wal.usable_by_force:
         return f"To apply the WAL all the same: {command(*again, '--wal', 'use')}"
     return None
+
+
+def way_back(report: Salvage, store: Path) -> str | None:
+    """How the salvage of a file that was moved aside gets to its app."""
+    if store == report.source or not report.verified:
+        return None
+    if store.exists():
+        return command("storemend", "merge", report.output, "--into", store)
+    return command("storemend", "backup", "restore", store, "--from", report.output)

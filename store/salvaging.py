@@ -31,7 +31,7 @@ from .fileset import FileSet
 from .isolation import StrPath, isolated
 from .progress import Progress, silent
 from .reading import reading, unchanging
-from .salvage_advice import next_action, summary
+from .salvage_advice import next_action, summary, way_back
 from .salvage_report import Salvage
 from .text import command
 
@@ -66,7 +66,8 @@ def salvage_store(
     if not source.present():
         os.stat(path)
     options = Options(schema_from, fill_from, stub_parents, wal)
-    return salvage_set(source, Path(output).absolute(), progress, options)
+    report = salvage_set(source, Path(output).absolute(), progress, options)
+    return replace(report, next_action=report.next_action or way_back(report, source.original))
 
 
 def salvage_set(

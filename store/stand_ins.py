@@ -31,8 +31,9 @@ class StandIns:
             return 1 if for_checking else (left > right) - (left < right)
 
         def supply(connection: apsw.Connection, name: str) -> None:
-            self.collations.add(name)
-            connection.create_collation(name, compare)
+            if name.upper() not in ("NOCASE", "RTRIM"):  # A UTF-16 store asks for these too.
+                self.collations.add(name)
+                connection.create_collation(name, compare)
 
         db.collation_needed(supply)
 

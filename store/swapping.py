@@ -105,6 +105,7 @@ def finish_swap(record: Record) -> bool:
         _move(arrivals if began else [], [])
     record.swap = None
     record.save()
+    files.sweep(store.parent)
     return began
 
 

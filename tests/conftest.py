@@ -1,4 +1,6 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -16,3 +18,13 @@ def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(folder.parent))
     monkeypatch.chdir(tmp_path_factory.mktemp("workspace"))
     return folder
+
+
+@pytest.fixture
+def public_folder(monkeypatch):
+    """A folder that another user can reach, which pytest's own are not. It is the home too."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        monkeypatch.setenv("HOME", folder)
+        monkeypatch.chdir(folder)
+        yield Path(folder)

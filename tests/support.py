@@ -2,7 +2,10 @@
 
 import json
 import os
+import pkgutil
+import re
 import signal
+import subprocess
 import sys
 import tempfile
 import traceback
@@ -10,6 +13,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+from storemend import store
 from storemend.cli.main import COMMANDS, main
 
 STOREMEND = str(Path(sys.executable).with_name("storemend"))
@@ -84,3 +88,30 @@ def snapshot(folder):
 def contents(folder):
     """The bytes of every file below a folder, whatever its name."""
     return {path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def paste(line, **options):
+    """Run, in a real shell, the command that ends a line which storemend printed."""
+    command = line[re.search(r"\b(storemend|chmod) ", line).start() :]
+    path = f"{Path(STOREMEND).parent}:{os.environ['PATH']}"
+    done = subprocess.run(
+        ["bash", "-c", command], capture_output=True, env=os.environ | {"PATH": path}, **options
+    )
+    result = Result(done.returncode, done.stdout.decode(), done.stderr.decode())
+    assert "Traceback" not in result.err, result.err
+    return result
+
+
+def next_action(result):
+    return [line for line in (result.out + result.err).splitlines() if "→" in line][-1]
+
+
+def as_nobody():
+    """A `before` that drops root's right to ignore permissions."""
+    if os.getuid() == 0:
+        for module in pkgutil.walk_packages(store.__path__, "storemend.store."):
+            import_module(module.name)  # Python's own files may be out of reach afterwards.
+        for name in ("psutil", "zstandard", "humanize", "platformdirs", "encodings.utf_16_le"):
+            import_module(name)
+        os.setgid(NOBODY)
+        os.setuid(NOBODY)

@@ -83,6 +83,11 @@ class Catalog:
                     made += [(len(candidates), new) for new in self._create(lost)]
         roots = {entry.name: entry.root for entry in reversed(candidates) if not entry.from_donor}
         self.donor_roots = {entry.name: entry.root for entry in candidates if entry.from_donor}
+        # What a statement makes on the side, such as sqlite_sequence, has a place of its own.
+        unwritten = {
+            e.name: n for n, e in enumerate(candidates) if not e.sql or e.name in _KNOWN_SHAPES
+        }
+        made = [(unwritten.get(entry.name, n), entry) for n, entry in made]
         rank = {"table": 0, "view": 0, "index": 1, "trigger": 1}
         # Schema order is kept, unless that would put an index or trigger before its table.
         position_of = {entry.name.lower(): n for n, entry in made if not rank[entry.type]}

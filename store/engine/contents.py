@@ -23,12 +23,22 @@ BAD_RECORD = "its record is malformed"
 _SHORTEST_EVIDENCE = 24
 
 
+class Looks(NamedTuple):
+    """Storage classes, as masks, of a row's values that touch a wrecked sector."""
+
+    overwritten: int = 0
+    """Those that change exactly at its edge, as healthy values do only by chance."""
+    plainly: bool = False
+    """Whether one of them is text that reads well elsewhere."""
+    natural: int = 0
+    """Those that are as odd in other sectors, which shows that the app stores such things."""
+
+
 class Verdict(NamedTuple):
     fault: str = ""
-    certain: bool = True
-    """If False: with a fault, a healthy value could look the same; without, this one is such."""
     pages: tuple[int, ...] = ()
     """The overflow pages, as far as they hold."""
+    looks: Looks = Looks()
 
 
 def judge(image: Image, cell: Cell, data: bytes, *, by_looks: bool = True) -> Verdict:
@@ -42,15 +52,16 @@ def judge(image: Image, cell: Cell, data: bytes, *, by_looks: bool = True) -> Ve
             left -= end - 4
             following = int.from_bytes(more[:4])
             if image.gaps and image.lacks(page, 0, end):
-                return Verdict(MISSING_BYTES, True, tuple(pages))
+                return Verdict(MISSING_BYTES, tuple(pages))
             if following > image.page_count + 2**20 or bool(following) != bool(left):
-                return Verdict(BROKEN_CHAIN, True, tuple(pages))
+                return Verdict(BROKEN_CHAIN, tuple(pages))
             pages.append(page)
             if by_looks and not odd:
                 odd = more.startswith(ZEROS) or has_wrecked_sector(more, 4, end)
         if left:
-            return Verdict(BROKEN_CHAIN, True, tuple(pages))
-    return Verdict(*(_overwritten(image, cell, data) if odd else ("", True)), tuple(pages))
+            return Verdict(BROKEN_CHAIN, tuple(pages))
+    looks = _looks(image, cell, data) if odd else Looks()
+    return Verdict("", tuple(pages), looks) if looks else Verdict(BAD_RECORD)
 
 
 class _Sector(NamedTuple):
@@ -74,14 +85,14 @@ def _sectors(image: Image, cell: Cell, data: bytes) -> Iterator[_Sector]:
             yield _Sector(part, page[at : at + SECTOR], at >= start)
 
 
-def _overwritten(image: Image, cell: Cell, data: bytes) -> tuple[str, bool]:
+def _looks(image: Image, cell: Cell, data: bytes) -> Looks | None:
     header = read_header(data[cell.body : cell.local_end])
     header = header or read_header(image.payload(cell, data))
     if not header or header[2] != cell.size:
-        return BAD_RECORD, True
+        return None
     types, at, _ = header
     sectors, sector, sector_start = _sectors(image, cell, data), _Sector(b"", b"", False), 0
-    suspected = mixed = False
+    overwritten, plainly, natural = 0, False, 0
     for serial_type in types:
         end = at + size_of(serial_type)
         value = _Value(image.encoding, class_of(serial_type) == TEXT)
@@ -92,13 +103,13 @@ def _overwritten(image: Image, cell: Cell, data: bytes) -> tuple[str, bool]:
             value.add(span, sector)
             at += len(span)
         at = end
-        if value.wrecked and not value.strange:
-            if value.is_text and value.readable:
-                return OVERWRITTEN, True
-            suspected = suspected or value.is_text or value.readable
-        suspected = suspected or value.abrupt
-        mixed = mixed or bool(value.strange and (value.readable or value.wrecked))
-    return (OVERWRITTEN, False) if suspected else ("", not mixed)
+        sudden = value.wrecked and not value.strange and (value.is_text or value.readable)
+        if sudden or value.abrupt:
+            overwritten |= class_of(serial_type)
+            plainly = plainly or (sudden and value.is_text and value.readable)
+        elif value.strange and (value.readable or value.wrecked):
+            natural |= class_of(serial_type)
+    return Looks(overwritten, plainly, natural)
 
 
 class _Value:

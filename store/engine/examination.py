@@ -75,7 +75,17 @@ def examine(image: Image, donor: Donor | None, progress: Progress) -> Examinatio
     if not freelist.sound:
         freelist = Freelist(image)
         freelist.adopt_lost_trunks(survey.unclaimed(), survey.owners)
+    _close_unfounded_holes(survey, freelist.pages | schema.stray_pages)
     return Examination(image, schema, freelist, survey, identity, by_order)
+
+
+def _close_unfounded_holes(survey: Survey, explained: set[int]) -> None:
+    """If every page is accounted for, a donor's table that has no root is new, and lost nothing."""
+    rootless = [walk for walk in survey.walks.values() if not walk.tree.root]
+    others = [walk for walk in survey.walks.values() if walk.tree.root > 1]
+    if rootless and not any(w.holes for w in others) and explained.issuperset(survey.unclaimed()):
+        for walk in rootless:
+            walk.holes.clear()
 
 
 def _confirm_indexes(survey: Survey, identity: Identity) -> None:

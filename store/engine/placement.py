@@ -23,6 +23,7 @@ NO_TABLE = "it fits no known table"
 NOT_LISTED = "the table's index does not list it, so it was probably deleted"
 MAYBE_DELETED = "its page may be a freed one, so it may be deleted or out of date"
 OTHER_VERSION = "the table holds another version of it"
+NO_ORDER = "its place in the table depends on a collation that only the app has"
 NO_PLACE = "no damaged part of the table explains it"
 MISFIT = "it does not fit the columns or the key range of its page"
 
@@ -102,10 +103,7 @@ class _Placer:
         tree, (data, cells) = walk.tree, stray.rows
         if not tree.ordered:
             refs = [leaf_ref(stray.page)] if stray.node else [cell.ref for cell in cells]
-            if stray.sure and walk.holes and not stray.displaced:
-                self._add_singles(walk, refs)
-            elif walk.holes:
-                self._set_aside(refs, walk, MAYBE_DELETED)
+            self._set_aside(refs if walk.holes else (), walk, NO_ORDER)
             return
         bounds = self._strays.bounds(stray, tree)
         if not stray.node:
@@ -200,14 +198,10 @@ class _Placer:
         elif held is not None:
             self._set_aside([cell.ref], walk, OTHER_VERSION)
         elif listed:
-            self._add_singles(walk, [cell.ref])
+            self._result.singles[walk].append(cell.ref)
+            self._vet(walk, cell.ref)
         else:
             self._set_aside([cell.ref], walk, NO_PLACE if listed is None else NOT_LISTED)
-
-    def _add_singles(self, walk: Walk, refs: list[int]) -> None:
-        for ref in refs:
-            self._result.singles[walk].append(ref)
-            self._vet(walk, ref)
 
     def _settle(self, walk: Walk, finds: list[Find]) -> None:
         if best_without_overlap(finds)[1]:

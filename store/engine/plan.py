@@ -7,11 +7,13 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ..text import counted
+from .contents import OVERWRITTEN
 from .examination import Examination, holds_history
 from .finds import Find
 from .pages import is_whole_leaf, parts_of
 from .placement import Aside, Placement
-from .records import Key
+from .records import BLOB, TEXT, Key
 from .survey import Walk
 from .trees import Index, Table, Tree
 
@@ -45,7 +47,10 @@ class Plan:
 
 def make_plan(seen: Examination, placement: Placement) -> Plan:
     plan = Plan({}, list(placement.aside), [])
-    damaged = seen.hit or bool(placement.torn)
+    plainly = any(
+        looks.plainly for w in seen.walks if not w.naturally_odd for _, looks in w.suspects
+    )
+    damaged = seen.hit or bool(placement.torn) or plainly
     for tree, walk in seen.survey.walks.items():
         if tree.root == 1 or (isinstance(tree, Index) and not tree.needs_app):
             continue
@@ -69,16 +74,21 @@ def make_plan(seen: Examination, placement: Placement) -> Plan:
 
 def _weigh_suspects(walk: Walk, damaged: bool, plan: Plan) -> None:
     """Values that only look overwritten: healthy data can too, if the app stores such things."""
-    if not walk.suspects:
-        return
-    if damaged and 4 * walk.natural_mixes < len(walk.suspects):
-        for cell, reason in walk.suspects:
-            walk.doubts[cell.page].setdefault(cell.start, reason)
-    elif damaged:
-        plan.notes.append(
-            f"{len(walk.suspects):,} of the binary values in {walk.tree.name} turn into zeros or "
-            "noise at the start of a sector; they were kept, because others there do so naturally"
-        )
+    for kind, odds in ((TEXT, 1), (BLOB, 4)):
+        suspects = [
+            cell
+            for cell, looks in walk.suspects
+            if looks.overwritten & kind and (damaged or looks.plainly)
+        ]
+        natural = sum(count for kinds, count in walk.naturally_odd.items() if kinds & kind)
+        if odds * natural < len(suspects):
+            for cell in suspects:
+                walk.doubts[cell.page].setdefault(cell.start, OVERWRITTEN)
+        elif suspects and damaged:
+            plan.notes.append(
+                f"{counted(len(suspects), 'row')} of {walk.tree.name} may be overwritten in part, "
+                "but were kept, because other values there hold zeros or noise by nature"
+            )
 
 
 def _in_key_order(load: Load) -> Iterator[tuple[int, bool]]:

@@ -50,13 +50,15 @@ Amend = Callable[[apsw.Connection], dict[Table, int]]
 
 
 @contextmanager
-def working_on(output: Path, seen: Examination) -> Iterator[apsw.Connection]:
+def working_on(
+    output: Path, seen: Examination, *, checking: bool = False
+) -> Iterator[apsw.Connection]:
     """A connection to our own unfinished file, on which no trigger or foreign key acts."""
     with closing(open_for_writing(output)) as db:
         db.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)
         db.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)
         db.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)
-        stand_ins = StandIns(db, for_checking=False)
+        stand_ins = StandIns(db, for_checking=checking)
         for name in seen.schema.catalog.app_functions:
             stand_ins.add_function(name)
         db.execute(
@@ -156,6 +158,8 @@ class _Attempt:
                         db.execute(f"REINDEX main.{identifier(index.name)}")
         except _FAILURES:
             return False
+        if not copied and not table.ordered:
+            self.built.left_to_app.append(f"{table.name} is out of order: copy it to a new table")
         if table.name not in self._emptied:
             # Newest first: of two rows with one unique key, the later has replaced the earlier.
             with db:
@@ -194,7 +198,7 @@ class _Attempt:
 
     def _check(self, output: Path) -> set[Tree]:
         """The indexes are new, so `quick_check` covers all that `integrity_check` would."""
-        with working_on(output, self._seen) as db:
+        with working_on(output, self._seen, checking=True) as db:
             db.drop_modules(None)  # Virtual tables have just been checked or rebuilt.
             db.pragma("ignore_check_constraints", bool(self._catalog.app_functions))
             self.built.problems = _problems(db, 1)

@@ -70,6 +70,8 @@ def find_schema(image: Image, freelist: Freelist, donor: Donor | None) -> Schema
     survey = Survey(image)
     walk = survey.walk(schema_table())
     found: list[tuple[int, Entry]] = []
+    for cell, _ in walk.suspects:
+        walk.doubts[cell.page][cell.start] = contents.OVERWRITTEN
     complete = not walk.hit
     for ref in walk.content:
         data, cells = image.cells(ref)
@@ -128,7 +130,8 @@ def _stray_entries(survey: Survey, walk: Walk, freelist: Freelist) -> Iterator[t
             cells = carve(image, page, data, TABLE_LEAF, table.fits, 5, node).whole
         for cell in cells:
             entry = _entry(image, cell, data)
-            if not entry or entry.type not in _TYPES or contents.judge(image, cell, data).fault:
+            verdict = contents.judge(image, cell, data)
+            if not entry or entry.type not in _TYPES or verdict.fault or verdict.looks.overwritten:
                 continue
             if any(within(table, h.low, cell.rowid, cell.rowid, h.high) for h in walk.holes):
                 yield cell, entry

@@ -49,8 +49,9 @@ class Walk:
     """Leaves that their parent's keys do not pin down."""
     doubts: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
     """By page and offset, why a cell of the content is to be set aside."""
-    suspects: list[tuple[Cell, str]] = field(default_factory=list)
-    natural_mixes: int = 0
+    suspects: list[tuple[Cell, contents.Looks]] = field(default_factory=list)
+    naturally_odd: Counter[int] = field(default_factory=Counter)
+    """How many rows show that the app stores odd values, by the mask of their classes."""
 
     @property
     def hit(self) -> bool:
@@ -258,12 +259,13 @@ class Survey:
                 continue
             if opaque and not cell.spills:
                 continue
-            fault, certain, pages = contents.judge(image, cell, data, by_looks=not opaque)
-            if not certain and fault:
-                walk.suspects.append((cell, fault))
-            walk.natural_mixes += not certain and not fault
+            fault, pages, looks = contents.judge(image, cell, data, by_looks=not opaque)
+            if looks.overwritten:
+                walk.suspects.append((cell, looks))
+            if looks.natural:
+                walk.naturally_odd[looks.natural] += 1
             taken = [more for more in pages if self.owners[more]]
-            if fault and certain:
+            if fault:
                 walk.doubts[page][start] = fault
             elif taken:
                 walk.doubts[page][start] = SHARED_CHAIN

@@ -1,0 +1,130 @@
+import json
+import os
+import stat
+from pathlib import Path
+
+import pytest
+import zstandard
+
+from corpora.truth import Truth
+from storemend.store import list_backups
+from tests.stores import (
+    NOTES,
+    NUMBERS,
+    all_rows,
+    app_running,
+    make,
+    overwrite,
+    query,
+    realistic,
+    ruin_header,
+)
+from tests.support import contents, snapshot, storemend
+
+TRANSFERS = """
+while True:
+    db.execute("BEGIN IMMEDIATE; UPDATE a SET n = n - 1; UPDATE b SET n = n + 1; COMMIT")
+    time.sleep(0.002)"""
+
+
+def test_a_backup_is_private_plain_zstd_and_holds_the_wal(tmp_path, monkeypatch):
+    monkeypatch.setenv("STOREMEND_HOME", str(tmp_path / "kept"))
+    store = realistic(tmp_path / "app/store.db", in_wal=True)
+    before = snapshot(store.parent)
+    assert storemend("backup", "create", store, "--verify").code == 0
+    assert snapshot(store.parent) == before
+    (backup,) = storemend("backup", "list", "--json").json["backups"]
+    packed = Path(backup["path"])
+    modes = {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "kept").rglob("*")}
+    assert tmp_path / "kept" in packed.parents and modes == {0o600, 0o700}
+    Path("plain").write_bytes(zstandard.decompress(packed.read_bytes()))
+    assert all_rows("plain") == all_rows(store)
+    assert packed.name in storemend("backup", "list", store).out
+
+
+@pytest.mark.parametrize("mode", ["WAL", "DELETE"])
+def test_a_store_that_is_being_written_gives_a_consistent_backup(tmp_path, mode):
+    tables = "CREATE TABLE a AS SELECT 0 AS n; CREATE TABLE b AS SELECT 0 AS n"
+    store = make(tmp_path / "store.db", f"PRAGMA journal_mode={mode}; {NOTES} {tables}")
+    with app_running(store, "PRAGMA synchronous=OFF", TRANSFERS) as app:
+        assert all(storemend("backup", "create", store).code == 0 for _ in range(4))
+        assert app.poll() is None
+    totals = set()
+    for backup in list_backups(store):
+        Path("plain").write_bytes(zstandard.decompress(backup.path.read_bytes()))
+        totals.update(query("plain", "SELECT a.n + b.n, b.n FROM a, b"))
+    assert len(totals) > 1 and {total for total, _ in totals} == {0}
+
+
+def test_a_corrupt_store_is_not_saved_and_costs_no_good_backup(tmp_path):
+    store = make(tmp_path / "store.db")
+    for _ in range(3):
+        storemend("backup", "create", store, "--keep", 2)
+    good = list_backups(store)
+    assert len(good) == 2 and len(os.listdir(good[0].path.parent)) == 4
+    overwrite(store, Truth(store).trees["notes"].spans[9][0][1] - 1, b"y")  # Escapes quick_check.
+    result = storemend("backup", "create", store, "--keep", 1)
+    assert result.code == 1 and "corrupt" in result.out and list_backups(store) == good
+
+
+def test_restore_passes_over_a_damaged_backup_and_quarantines_the_store(tmp_path):
+    store = realistic(tmp_path / "app/store.db", in_wal=True)
+    rows = all_rows(store)
+    storemend("backup", "create", store)
+    make(store, "DELETE FROM messages", keep_wal=True).chmod(0o640)
+    storemend("backup", "create", store)
+    newest = overwrite(list_backups(store)[0].path, 200, b"rot")
+    assert [r["ok"] for r in storemend("backup", "verify", "--json").json["results"]] == [
+        False,
+        True,
+    ]
+    before = contents(store.parent)
+    assert storemend("backup", "restore", store, "--from", newest).code == 1
+    result = storemend("backup", "restore", store)
+    assert result.code == 0 and "passed over" in result.out
+    assert all_rows(store) == rows and before <= contents(store.parent)
+    assert stat.S_IMODE(store.stat().st_mode) == 0o640
+    assert storemend("undo", store).code == 0 and not all_rows(store)["messages"]
+
+
+def test_restore_refuses_a_store_in_use(tmp_path):
+    store = make(tmp_path / "store.db")
+    storemend("backup", "create", store)
+    with app_running(store):
+        assert "in use" in storemend("backup", "restore", store).err
+    assert os.listdir(tmp_path) == ["store.db"]
+
+
+def test_a_backup_of_format_version_1_is_read(tmp_path):
+    store = make(tmp_path / "store.db")
+    storemend("backup", "create", store)
+    (manifest,) = list_backups(store)[0].path.parent.glob("*.json")
+    assert json.loads(manifest.read_text()).keys() == {
+        *("format_version", "created", "store", "reason", "bytes", "sha256", "compressed_bytes"),
+        *("compressed_sha256", "unfinished_migration", "user_version", "application_id"),
+        *("wal_mode", "schema"),
+    }
+    manifest.write_text(manifest.read_text().replace('"format_version": 1', '"format_version": 2'))
+    assert "later version" in storemend("backup", "verify").out
+
+
+@pytest.mark.parametrize("mode", ["WAL", "DELETE"])
+def test_compaction_reclaims_space_and_keeps_every_rowid(tmp_path, mode):
+    store = make(
+        tmp_path / "store.db",
+        f"""PRAGMA journal_mode={mode}; CREATE TABLE t(a); {NUMBERS.format(500)}
+        INSERT INTO t SELECT zeroblob(4000) FROM n; DELETE FROM t WHERE rowid % 100""",
+        keep_wal=True,
+    )
+    done = storemend("compact", store, "--json").json
+    assert done["reclaimed_bytes"] > 1_900_000 and done["bytes_after"] == store.stat().st_size
+    assert query(store, "SELECT sum(rowid) FROM t") == [(1500,)]
+    assert query(store, "PRAGMA journal_mode") == [(mode.lower(),)]
+    assert [str(backup.path) for backup in list_backups(store)] == [done["backup"]]
+
+
+def test_compaction_refuses_a_damaged_store(tmp_path):
+    store = ruin_header(make(tmp_path / "store.db"))
+    before = contents(tmp_path)
+    result = storemend("compact", store)
+    assert result.code == 1 and "doctor --repair" in result.err and contents(tmp_path) == before

@@ -1,0 +1,122 @@
+import pytest
+
+from storemend.store import check_store, list_backups
+from tests.stores import all_rows, make, query, realistic
+from tests.support import contents, snapshot, storemend
+
+THREADS = """
+CREATE TABLE project(id INTEGER PRIMARY KEY, path TEXT UNIQUE, created_at, threads DEFAULT 0);
+CREATE TABLE thread(id INTEGER PRIMARY KEY, project REFERENCES project, title);
+CREATE TABLE post(id INTEGER PRIMARY KEY, thread REFERENCES thread, reply_to REFERENCES post, body);
+CREATE TABLE pinned(post INTEGER PRIMARY KEY REFERENCES post);
+CREATE TABLE audit(what);
+CREATE TABLE schema_version(version, applied_at);
+CREATE VIRTUAL TABLE found USING fts5(body);
+CREATE TRIGGER counts AFTER INSERT ON thread BEGIN
+  UPDATE project SET threads = threads + 1, created_at = 'touched' WHERE id = new.project;
+  INSERT INTO audit VALUES (new.title); END;
+CREATE TRIGGER indexes AFTER INSERT ON post BEGIN
+  INSERT INTO found(rowid, body) VALUES (new.id, new.body); END;
+INSERT INTO schema_version VALUES (3, '{name}');
+INSERT INTO project(id, path) VALUES ({project}, '/work');
+INSERT INTO thread VALUES (1, {project}, '{name}');
+UPDATE project SET created_at = '{name}';
+WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {posts})
+INSERT INTO post SELECT i, 1, nullif(i - 1, 0), '{name} ' || i FROM n;
+INSERT INTO pinned VALUES (2);"""
+
+
+@pytest.fixture
+def pair(tmp_path):
+    old = make(tmp_path / "old/store.db", THREADS.format(name="old", posts=4, project=5))
+    return old, make(tmp_path / "new/store.db", THREADS.format(name="new", posts=2, project=1))
+
+
+def test_colliding_keys_move_along_foreign_keys_and_keep_their_order(pair):
+    old, new = pair
+    assert storemend("merge", old, "--into", new).code == 0
+    assert query(
+        new,
+        """SELECT title, post.body, earlier.body, post.id IN pinned FROM post
+        JOIN thread ON thread.id = post.thread JOIN project ON project.id = project
+        LEFT JOIN post AS earlier ON earlier.id = post.reply_to ORDER BY post.id""",
+    ) == [
+        ("new", "new 1", None, 0),
+        ("new", "new 2", "new 1", 1),
+        ("old", "old 1", None, 0),
+        ("old", "old 2", "old 1", 1),
+        ("old", "old 3", "old 2", 0),
+        ("old", "old 4", "old 3", 0),
+    ]
+    assert query(new, "SELECT * FROM project") == [(1, "/work", "new", 2)]
+    assert query(new, "SELECT * FROM audit, schema_version") == [
+        ("new", 3, "new"),
+        ("old", 3, "new"),
+    ]
+    assert query(new, "SELECT count(*) FROM found('old') JOIN post ON id = found.rowid") == [(4,)]
+    assert len(list_backups(new)) == 1
+
+
+@pytest.mark.parametrize("shape", ["chat", "parts"])
+def test_a_realistic_store_gets_all_its_history_once(tmp_path, shape):
+    old, new = realistic(tmp_path / "old", shape), realistic(tmp_path / "new", shape, 5, seed=2)
+    theirs, ours = all_rows(old), all_rows(new)
+    assert storemend("merge", old, "--into", new).code == 0
+    merged = all_rows(new)
+    for table, rows in merged.items():
+        assert rows[: len(ours[table])] == ours[table] and len(rows) == len(
+            ours[table] + theirs[table]
+        )
+    assert merged.get("sessions", []) == ours.get("sessions", []) + theirs.get("sessions", [])
+    diagnosis = check_store(new, deep=True)
+    assert diagnosis.ok and not diagnosis.notes
+    (tmp_path / ".new.storemend.json").unlink()
+    assert storemend("merge", old, "--into", new, "--json").json["added"] == 0
+
+
+def test_rows_changed_since_a_merge_do_not_come_again(pair):
+    old, new = pair
+    storemend("merge", old, "--into", new)
+    make(new, "UPDATE thread SET title = 'renamed'; DELETE FROM post WHERE body = 'old 4'")
+    rows = all_rows(new)
+    assert storemend("merge", old, "--into", new).code == 0 and all_rows(new) == rows
+
+
+def test_a_merge_that_was_reversed_can_be_made_again(pair):
+    old, new = pair
+    added = storemend("merge", old, "--into", new, "--json").json["added"]
+    storemend("backup", "restore", new)
+    assert storemend("merge", old, "--into", new, "--json").json["added"] == added > 0
+
+
+def test_a_dry_run_counts_and_changes_nothing(pair, tmp_path, home):
+    old, new = pair
+    before = snapshot(tmp_path), snapshot(home)
+    planned = storemend("merge", old, "--into", new, "--dry-run", "--json").json
+    assert (snapshot(tmp_path), snapshot(home)) == before
+    assert storemend("merge", old, "--into", new, "--json").json["tables"] == planned["tables"]
+
+
+@pytest.mark.parametrize(
+    ("in_old", "in_new", "why"),
+    [
+        ("UPDATE schema_version SET version = 2", "", "schema version 2"),
+        ("PRAGMA user_version=1", "PRAGMA user_version=2", "user_version 1"),
+        ("", "ALTER TABLE post ADD COLUMN cost", "post.cost"),
+        ("CREATE TABLE tag AS SELECT 1 AS post_id", "CREATE TABLE tag(post_id INT)", "tag.post_id"),
+        (
+            "CREATE TABLE kv(k TEXT PRIMARY KEY, v); INSERT INTO kv VALUES ('k', 1)",
+            "CREATE TABLE kv(k TEXT PRIMARY KEY, v); INSERT INTO kv VALUES ('k', 2)",
+            "--keep-new",
+        ),
+        ("", "CREATE UNIQUE INDEX one ON thread(length(title))", "does not accept"),
+    ],
+)
+def test_what_is_unsure_is_refused_with_the_reason(pair, in_old, in_new, why):
+    old, new = make(pair[0], in_old), make(pair[1], in_new)
+    before = contents(new.parent)
+    result = storemend("merge", old, "--into", new)
+    assert result.code == 1 and why in result.err and before <= contents(new.parent)
+    if why == "--keep-new":
+        assert storemend("merge", old, "--into", new, why).code == 0
+        assert query(new, "SELECT v FROM kv") == [(2,)]

@@ -1,0 +1,138 @@
+"""Every row that survives comes back, and no other, under seeded damage."""
+
+import os
+import random
+
+import pytest
+
+from corpora.damage import KINDS, damaged
+from corpora.stores import SHAPES, fresh_copy
+from corpora.truth import Truth
+from storemend.store import NothingToSalvageError, check_store, salvage_store
+from tests.stores import NUMBERS, all_rows, make, overwrite, query, realistic, zero_pages
+
+
+def salvaged(tmp_path, shape, kinds, seed, sessions=20):
+    store = realistic(tmp_path / "store.db", shape, sessions, seed)
+    truth, donor = Truth(store), fresh_copy(store, tmp_path / "donor.db")
+    store.write_bytes(data := damaged(truth, *kinds, seed=seed))
+    report = salvage_store(store, output=tmp_path / "out", schema_from=donor)
+    score = truth.score(data, tmp_path / "out")
+    assert report.verified and not score.flaws
+    assert not report.lossless or report.rows_saved >= sum(map(len, truth.rows.values()))
+    return score
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("shape", SHAPES)
+def test_one_kind_of_damage(tmp_path, shape, kind):
+    score = salvaged(tmp_path, shape, [kind], seed=1)
+    assert score.recall >= 0.995 and score.wrong == 0
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(16), *(pytest.param(n, marks=pytest.mark.soak) for n in range(16, 400))]
+)
+def test_several_kinds_at_once(tmp_path, seed):
+    """A torn page's last deleted row looks live once its index is gone too, so one may slip in."""
+    dice = random.Random(seed)
+    score = salvaged(tmp_path, dice.choice(list(SHAPES)), dice.sample(list(KINDS), 3), seed % 3)
+    assert score.wrong <= 2
+    aside = tmp_path / "out.aside"
+    set_aside = sum(map(len, all_rows(aside).values())) if aside.exists() else 0
+    assert score.recovered + set_aside >= 0.99 * score.surviving
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(40), *(pytest.param(n, marks=pytest.mark.soak) for n in range(40, 2000))]
+)
+def test_random_bytes_anywhere_give_a_sound_database(tmp_path, seed):
+    dice = random.Random(seed)
+    store = realistic(tmp_path / "store.db", dice.choice(list(SHAPES)), sessions=5)
+    pages = store.stat().st_size // 4096
+    for _ in range(dice.choice((1, 5, 60))):
+        page = dice.randrange(min(pages, dice.choice((12, pages))))
+        within = dice.choice((dice.randrange(24), dice.randrange(4096), 4095 - dice.randrange(200)))
+        overwrite(store, page * 4096 + within, dice.randbytes(dice.choice((1, 1, 2, 4, 40))))
+    assert check_store(store, deep=True).state in ("healthy", "corrupt")
+    try:
+        report = salvage_store(store, output=tmp_path / "out")
+    except NothingToSalvageError:
+        pytest.fail("most rows are still there")
+    assert report.verified
+    assert report.left_to_app or check_store(tmp_path / "out", deep=True).state == "healthy"
+
+
+def test_a_row_with_a_broken_chain_is_set_aside_with_its_page_and_reason(tmp_path):
+    store = make(
+        tmp_path / "store.db",
+        f"""CREATE TABLE t(id INTEGER PRIMARY KEY, body TEXT);
+        {NUMBERS.format(5)} INSERT INTO t SELECT i, printf('%.*c', 20000, 'x') FROM n""",
+    )
+    spans = Truth(store).trees["t"].spans
+    zero_pages(store, [spans[1][2][0] // 4096 + 1, spans[3][-1][0] // 4096 + 1])
+    report = salvage_store(store, output=tmp_path / "out")
+    assert query(report.output, "SELECT id FROM t") == [(1,), (3,), (5,)]
+    assert query(report.output, "SELECT name FROM sqlite_schema") == [("t",)]
+    kept = "SELECT id, storemend_page, storemend_reason, substr(body, 1, 3) FROM from_t"
+    assert query(report.aside, kept) == [
+        (2, spans[1][0][0] // 4096 + 1, "its overflow chain is broken", "xxx"),
+        (4, spans[3][0][0] // 4096 + 1, "part of it is overwritten with zeros or noise", "xxx"),
+    ]
+
+
+def test_deleted_rows_stay_deleted_when_root_and_freelist_are_both_lost(tmp_path):
+    store = make(tmp_path / "store.db")
+    make(store, "PRAGMA secure_delete=OFF; DELETE FROM notes WHERE id BETWEEN 100 AND 300")
+    rows, trunk = all_rows(store), int.from_bytes(store.read_bytes()[32:36])
+    zero_pages(store, [Truth(store).trees["notes"].root, trunk])
+    salvage_store(store, output=tmp_path / "out")
+    assert all_rows(tmp_path / "out") == rows
+
+
+def test_an_older_copy_of_a_page_never_replaces_the_newer(tmp_path):
+    store = make(tmp_path / "store.db")
+    leaves = Truth(store).trees["notes"].leaves
+    old_page = store.read_bytes()[(leaves[2] - 1) * 4096 :][:4096]
+    make(store, "UPDATE notes SET body = replace(body, 'private', 'revised')")
+    tree = Truth(store).trees["notes"]
+    overwrite(store, (tree.leaves[9] - 1) * 4096, old_page)
+    zero_pages(store, [tree.root])
+    salvage_store(store, output=tmp_path / "out")
+    ((saved, old),) = query(tmp_path / "out", "SELECT count(*), sum(body GLOB 'priv*') FROM notes")
+    assert saved > 370 and old == 0
+
+
+def test_twins_that_nothing_tells_apart_are_set_aside(tmp_path):
+    fill = NUMBERS.format(200) + " INSERT INTO {} SELECT hex(randomblob(50)) FROM n;"
+    tables = "CREATE TABLE a(x TEXT); CREATE TABLE b(x TEXT);"
+    store = make(tmp_path / "store.db", tables + fill.format("a") + fill.format("b"))
+    zero_pages(store, [2, 3])
+    report = salvage_store(store, output=tmp_path / "out")
+    assert (report.rows_saved, report.rows_set_aside) == (0, 400)
+    reasons = query(report.aside, "SELECT DISTINCT storemend_reason FROM rows_1_columns_1")
+    assert reasons == [("it could belong to any of a, b",)]
+
+
+def test_a_row_that_breaks_a_constraint_costs_no_other(tmp_path):
+    store = realistic(tmp_path / "store.db")
+    before = all_rows(store)["messages"]
+    make(store, "PRAGMA ignore_check_constraints=ON; UPDATE messages SET role='x' WHERE id = 5")
+    report = salvage_store(store, output=tmp_path / "out")
+    assert report.verified and all_rows(report.output)["messages"] == before[:4] + before[5:]
+    ((id_, reason),) = query(report.aside, "SELECT id, storemend_reason FROM from_messages")
+    assert id_ == 5 and "CHECK" in reason
+
+
+def test_an_unreadable_sector_is_a_lost_page(tmp_path, monkeypatch):
+    store = make(tmp_path / "store.db")
+    bad, pread = (Truth(store).trees["notes"].leaves[3] - 1) * 4096 + 2048, os.pread
+
+    def failing(descriptor, size, start):
+        if start <= bad < start + size:
+            raise OSError(5, "Input/output error")
+        return pread(descriptor, size, start)
+
+    monkeypatch.setattr(os, "pread", failing)
+    report = salvage_store(store, output=tmp_path / "out")
+    assert 395 <= report.rows_saved < 400 and "1 sector could not be read" in report.notes

@@ -1,0 +1,60 @@
+"""The direction of imports, and the rules that each package keeps to."""
+
+import ast
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+MAY_IMPORT = {
+    "store": {"store"},
+    "sessionsqlite": {"sessionsqlite", "store"},
+    "recovery": {"recovery", "store"},
+    "cli": {"cli", "sessionsqlite", "recovery", "store"},
+}
+FOR_THE_TERMINAL = {"click", "humanize"}
+
+
+def imports_of(path):
+    """The top-level name of each import; ours are relative, and are given as `storemend.x`."""
+    package = ["storemend", *path.relative_to(ROOT).parent.parts]
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) - node.level + 1] if node.level else []
+            base += node.module.split(".") if node.module else []
+            yield from ([*base, alias.name] for alias in node.names)
+
+
+@pytest.mark.parametrize("package", MAY_IMPORT)
+def test_imports_run_one_way(package):
+    found = [(p, name) for p in (ROOT / package).rglob("*.py") for name in imports_of(p)]
+    assert {name[1] for _, name in found if name[0] == "storemend"} == MAY_IMPORT[package]
+    outside = {"corpora", "tests", *(FOR_THE_TERMINAL if package != "cli" else ())}
+    assert not [path for path, name in found if name[0] in outside]
+
+
+@pytest.mark.parametrize("package", ["store", "sessionsqlite", "recovery"])
+def test_only_the_cli_prints_prompts_or_exits(package):
+    calls = {
+        (path.name, ast.unparse(node.func))
+        for path in (ROOT / package).rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Call)
+    }
+    assert not {call for call in calls if call[1] in ("print", "input", "sys.exit")}
+
+
+@pytest.mark.parametrize("package", ["store", "sessionsqlite", "recovery"])
+def test_every_public_name_exists_and_is_documented(package):
+    module = import_module(f"storemend.{package}")
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert [n for n in module.__all__ if not hasattr(module, n) or f"`{n}" not in manual] == []
+
+
+def test_every_folder_of_code_is_in_the_wheel():
+    listed = (ROOT / "pyproject.toml").read_text()
+    for marker in (m for package in MAY_IMPORT for m in (ROOT / package).rglob("__init__.py")):
+        assert f'"storemend.{".".join(marker.parent.relative_to(ROOT).parts)}"' in listed
