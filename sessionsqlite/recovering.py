@@ -67,4 +67,3 @@ def _repair(draft: Draft, progress: Progress) -> None:
         draft.notice("salvage_advice", note, file=path)
     if not repair.ok:
         raise StoremendError(repair.summary, repair.next_action or draft.target.command("recover"))
-    files.sweep(path.parent)
