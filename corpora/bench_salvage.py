@@ -75,7 +75,8 @@ def bench_recall(tools, seed):
         surviving = sum(score.surviving for score in all_)
         print(
             f"{name:10} recall {sum(s.recovered for s in all_) / surviving:.3%} of {surviving:,}, "
-            f"worst case {min(s.recall for s in all_):.2%}, {sum(s.wrong for s in all_)} wrong rows, "
+            f"worst case {min(s.recall for s in all_):.2%}, "
+            f"{sum(s.wrong for s in all_)} wrong rows, "
             f"{sum(bool(s.flaws) for s in all_)} of {len(all_)} outputs with a flaw"
         )
 

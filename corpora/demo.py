@@ -1,4 +1,7 @@
-"""Build a store in a temporary folder, damage it, and let the doctor repair it."""
+"""Build a store in a temporary folder, damage it, and let the doctor repair it.
+
+python -m corpora.demo [STOREMEND]
+"""
 
 import os
 import shlex
@@ -12,7 +15,7 @@ from .stores import build
 from .truth import Truth
 
 
-def main():
+def main(program):
     with tempfile.TemporaryDirectory() as folder:
         home = Path(folder).resolve()
         store = build(home / ".bonsai/bonsai.db", "chat", sessions=120)
@@ -22,7 +25,6 @@ def main():
         # Nothing of the real home folder or its apps' settings reaches the command.
         passed_on = ("PATH", "LANG", "LC_ALL", "TERM", "NO_COLOR")
         environment = {name: os.environ[name] for name in passed_on if name in os.environ}
-        program = Path(sys.executable).with_name("storemend")
         for words, expected in (
             ("doctor --app bonsai", 1),
             ("doctor --app bonsai --repair --reinstate", 0),
@@ -35,11 +37,11 @@ def main():
                 sys.exit(f"the demo expected exit code {expected}")
         score = truth.score(wrecked, store)
         print(
-            f"\nOf the {score.surviving:,} rows whose bytes survived, {score.recovered:,} are back, "
-            f"with {score.wrong} wrong."
+            f"\nOf the {score.surviving:,} rows whose bytes survived, "
+            f"{score.recovered:,} are back, with {score.wrong} wrong."
         )
         sys.exit(bool(score.wrong or score.flaws or score.recall < 0.99))
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1] if sys.argv[1:] else Path(sys.executable).with_name("storemend"))

@@ -17,7 +17,7 @@ from storemend.sessionsqlite.draft import Draft
 from storemend.sessionsqlite.layout import agent_target
 from storemend.sessionsqlite.limits import LimitError
 
-from .fuzz_transcripts import fuzz
+from .fuzzing import fuzz
 from .transcripts import entry
 
 TARGET = agent_target(Path("/state"), "main")

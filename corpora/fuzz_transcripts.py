@@ -8,10 +8,6 @@ from __future__ import annotations
 import io
 import json
 import random
-import sys
-import tempfile
-from collections.abc import Callable, Iterable
-from pathlib import Path
 
 import apsw
 import zstandard
@@ -19,12 +15,12 @@ import zstandard
 from storemend.sessionsqlite import jsontext, lines, records, transcript
 from storemend.sessionsqlite.limits import LimitError
 
+from .fuzzing import fuzz
 from .transcripts import DAMAGE, conversation, header, jsonl, line, message
 
 SESSION = "s"
 _LAST = line(message("the-last", None, "whatever came before") | {"type": "custom"})
 _SQLITE = apsw.Connection(":memory:")
-_CAPS = ("-max_total_time=600", "-timeout=10", "-rss_limit_mb=1024", "-max_len=4096")
 
 
 def read(data: bytes) -> tuple[list[transcript.Event], list[tuple[str, int]]]:
@@ -80,34 +76,6 @@ def seeds() -> list[bytes]:
         "\n".join(json.dumps(event, indent=1) for event in talk[:2]).encode(),
         *(first + second + harm(third, dice) + fourth for harm, _ in DAMAGE.values()),
     ]
-
-
-def fuzz(
-    target: Callable[[bytes], None],
-    modules: Iterable[object],
-    corpus: Iterable[bytes],
-    mutate: Callable[[bytes, random.Random], bytes],
-) -> None:
-    """Half of the mutations are libFuzzer's own, and half are `mutate`'s, which know the format."""
-    import atheris
-
-    for module in modules:
-        for member in list(vars(module).values()):
-            for function in vars(member).values() if isinstance(member, type) else [member]:
-                code = getattr(function, "__code__", None)
-                if code and code.co_filename == module.__file__:
-                    atheris.instrument_func(function)
-
-    def mutator(data: bytes, size: int, seed: int) -> bytes:
-        return mutate(data, random.Random(seed))[:size] if seed % 2 else atheris.Mutate(data, size)
-
-    # libFuzzer ends the process itself, so the folder stays, with the inputs that it kept.
-    folder = Path(tempfile.mkdtemp(prefix="storemend-fuzz-"))
-    for n, data in enumerate(corpus):
-        (folder / f"seed-{n}").write_bytes(data)
-    options = [*_CAPS, f"-artifact_prefix={folder}/", *sys.argv[1:], str(folder)]
-    atheris.Setup([sys.argv[0], *options], target, custom_mutator=mutator)
-    atheris.Fuzz()
 
 
 _NAMES = ("type", "id", "parentId", "targetId", "version", "message", "timestamp")

@@ -180,7 +180,8 @@ def fresh_copy(path, target):
             new.pragma(setting, old.pragma(setting))
         shadows = "SELECT name FROM pragma_table_list WHERE type = 'shadow'"
         for (sql,) in old.execute(
-            f"SELECT sql FROM sqlite_schema WHERE name NOT GLOB 'sqlite_*' AND name NOT IN ({shadows})"
+            "SELECT sql FROM sqlite_schema WHERE name NOT GLOB 'sqlite_*'"
+            f" AND name NOT IN ({shadows})"
         ):
             new.execute(sql)
     return Path(target)

@@ -130,6 +130,8 @@ def check_full_text(db: apsw.Connection, name: str, module: str) -> None:
 
 def check_deeply(db: apsw.Connection, findings: Findings) -> None:
     """Add what `integrity_check` leaves out: full-text content, and foreign keys."""
+    if db.pragma("journal_mode") == "delete":
+        db.pragma("journal_mode", "memory")  # An INSERT first corrects an outdated header.
     for name, module in virtual_tables(db):
         if module in ("fts3", "fts4", "fts5"):
             try:

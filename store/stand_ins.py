@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import apsw
 
-# SQLite has no error code for this, only the message.
-_NO_FUNCTION = re.compile(r"(?:no such|unknown) function: (.+?)(?:\(\))?$", re.S)
+# SQLite has no error code for a missing function, only the message.
+_MISSING = re.compile(r"(?:no such|unknown) (function|collation sequence): (.+?)(?:\(\))?$", re.S)
 
 T = TypeVar("T")
 
@@ -22,29 +22,23 @@ class StandIns:
     """
 
     def __init__(self, db: apsw.Connection, *, for_checking: bool) -> None:
-        self.db = db
+        self._db, self._for_checking = db, for_checking
         self.collations: set[str] = set()
         self.functions: set[str] = set()
-        self._result = 0 if for_checking else None
-
-        def compare(left: str, right: str) -> int:
-            return 1 if for_checking else (left > right) - (left < right)
-
-        def supply(connection: apsw.Connection, name: str) -> None:
-            if name.upper() not in ("NOCASE", "RTRIM"):  # A UTF-16 store asks for these too.
-                self.collations.add(name)
-                connection.create_collation(name, compare)
-
-        db.collation_needed(supply)
 
     @property
     def names(self) -> list[str]:
         return sorted(self.collations | self.functions)
 
+    def add_collation(self, name: str) -> None:
+        self.collations.add(name)
+        self._db.create_collation(name, lambda a, b: 1 if self._for_checking else (a > b) - (a < b))
+
     def add_function(self, name: str) -> None:
         self.functions.add(name)
-        self.db.create_scalar_function(
-            name, lambda *_: self._result, deterministic=True, flags=apsw.SQLITE_INNOCUOUS
+        result = 0 if self._for_checking else None
+        self._db.create_scalar_function(
+            name, lambda *_: result, deterministic=True, flags=apsw.SQLITE_INNOCUOUS
         )
 
     def run(self, work: Callable[[], T]) -> T:
@@ -52,7 +46,11 @@ class StandIns:
             try:
                 return work()
             except apsw.SQLError as error:
-                missing = _NO_FUNCTION.search(str(error))
-                if not missing or missing[1] in self.functions:
+                if not (missing := _MISSING.search(str(error))):
                     raise
-                self.add_function(missing[1])
+                is_function, name = missing[1] == "function", missing[2]
+                if "\ufffd" in name or not name.isprintable() or len(name.encode()) > 255:
+                    raise apsw.CorruptError(f"the schema names a garbled {missing[1]}") from error
+                if name in (self.functions if is_function else self.collations):
+                    raise
+                (self.add_function if is_function else self.add_collation)(name)

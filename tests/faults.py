@@ -61,7 +61,7 @@ def with_fault(number, fault, *words, **options):
     elif result.code != 0:
         said = result.out + result.err
         assert os.strerror(getattr(errno, fault)) in said, said
-        assert "→" in said or "next_action" in said, said
+        assert any(mark in said for mark in ("→", "next_action", "nextAction")), said
     return result
 
 

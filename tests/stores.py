@@ -14,7 +14,8 @@ from corpora import stores
 from corpora.damage import damaged
 from corpora.truth import Truth, history_tables, read_rows
 
-NOTES = """CREATE TABLE notes(id INTEGER PRIMARY KEY, body TEXT); CREATE INDEX by_body ON notes(body);
+NOTES = """CREATE TABLE notes(id INTEGER PRIMARY KEY, body TEXT);
+    CREATE INDEX by_body ON notes(body);
     WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 400)
     INSERT INTO notes SELECT i, printf('private words %05d %.*c', i, 150, 'x') FROM n;"""
 NUMBERS = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {})"

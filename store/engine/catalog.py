@@ -119,7 +119,7 @@ class Catalog:
         db.authorizer = _only_definitions
         try:
             sql = self._stand_ins.run(lambda: run_first_statement(db, sql))
-        except (apsw.SQLError, apsw.AuthError, apsw.TooBigError, ValueError):
+        except (apsw.SQLError, apsw.AuthError, apsw.TooBigError, apsw.CorruptError, ValueError):
             return []
         finally:
             db.authorizer = None

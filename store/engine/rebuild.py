@@ -61,6 +61,8 @@ def working_on(
         stand_ins = StandIns(db, for_checking=checking)
         for name in seen.schema.catalog.app_functions:
             stand_ins.add_function(name)
+        for name in seen.schema.catalog.app_collations:
+            stand_ins.add_collation(name)
         db.execute(
             "PRAGMA journal_mode=MEMORY; PRAGMA synchronous=OFF; PRAGMA foreign_keys=OFF;"
             f"PRAGMA cache_size=-{_CACHE_KIB}; PRAGMA threads=1; PRAGMA secure_delete=OFF"
@@ -70,7 +72,7 @@ def working_on(
 
 def rebuild(seen: Examination, plan: Plan, output: Path, amend: Amend, progress: Progress) -> Built:
     """A table that SQLite objects to is loaded again row by row, so that it can refuse some."""
-    careful: set[Tree] = set()
+    careful: set[Table] = set()
     while True:
         attempt = _Attempt(seen, plan, careful, progress)
         attempt.write(output)
@@ -87,7 +89,7 @@ def rebuild(seen: Examination, plan: Plan, output: Path, amend: Amend, progress:
 
 class _Attempt:
     def __init__(
-        self, seen: Examination, plan: Plan, careful: set[Tree], progress: Progress
+        self, seen: Examination, plan: Plan, careful: set[Table], progress: Progress
     ) -> None:
         self._seen, self._plan, self._careful, self._progress = seen, plan, careful, progress
         self._catalog, self.built = seen.schema.catalog, Built()
@@ -126,14 +128,19 @@ class _Attempt:
             ]
             writer.finish(schema_table(), records)
 
-    def complete(self, output: Path, amend: Amend) -> set[Tree]:
+    def complete(self, output: Path, amend: Amend) -> set[Table]:
         """Returns the tables that SQLite objects to."""
         with working_on(output, self._seen) as db:
             if objections := {table for table in self._catalog.tables if not self._load(db, table)}:
                 self.built.problems = [f"{table.name} cannot be loaded" for table in objections]
-                return set(objections)
-            added = amend(db)
-            self._mend_sequences(db)
+                return objections
+            try:
+                added = amend(db)
+                self._mend_sequences(db)
+            except integrity.DAMAGE:
+                if objections_so_far := self._check(output):
+                    return objections_so_far
+                raise
             self._progress("Rebuilding full-text indexes", 0, 0)
             self.built.rebuilt, told = virtual_rebuild.rebuild(db, self._catalog, self._stale)
             self.built.left_to_app += told
@@ -196,7 +203,7 @@ class _Attempt:
                     (table.name,),
                 )
 
-    def _check(self, output: Path) -> set[Tree]:
+    def _check(self, output: Path) -> set[Table]:
         """The indexes are new, so `quick_check` covers all that `integrity_check` would."""
         with working_on(output, self._seen, checking=True) as db:
             db.drop_modules(None)  # Virtual tables have just been checked or rebuilt.

@@ -110,6 +110,7 @@ def _entry(image: Image, cell: Cell, data: bytes) -> Entry | None:
         return None
     values = decode(image.payload(cell, data))
     texts = [v.decode(image.encoding, "replace") if isinstance(v, bytes) else "" for v in values]
+    texts = [text.partition("\0")[0] for text in texts]  # SQLite reads no further either.
     if len(values) < 5:
         return None
     root = values[3] if isinstance(values[3], int) and 1 < values[3] < 2**32 else 0

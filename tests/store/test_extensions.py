@@ -87,7 +87,8 @@ def test_the_apps_own_collation_and_function_are_carried_over(tmp_path, lost):
         tmp_path / "store.db",
         f"""CREATE TABLE t(a TEXT CHECK (shout(a) != a)); CREATE INDEX loud ON t(shout(a));
         CREATE UNIQUE INDEX reversed ON t(a COLLATE backwards); {WORDS.format("t")};
-        CREATE TABLE keyed(k COLLATE backwards PRIMARY KEY) WITHOUT ROWID; {WORDS.format("keyed")}""",
+        CREATE TABLE keyed(k COLLATE backwards PRIMARY KEY) WITHOUT ROWID;
+        {WORDS.format("keyed")}""",
         the_apps_own,
     )
     assert check_store(store, deep=True).ok

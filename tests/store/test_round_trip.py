@@ -93,7 +93,8 @@ def test_values_that_look_like_damage_come_back(tmp_path):
         SELECT randomblob(i * 150), CAST(randomblob(i * 99) AS TEXT) FROM n UNION ALL
         SELECT CAST(printf('%.*c', i * 50, 'a') || zeroblob(2000) AS BLOB), zeroblob(900) FROM n
         UNION ALL SELECT printf('%.*c', i * 31, 'a') || CAST(zeroblob(1500) AS TEXT), 0 FROM n
-        UNION ALL SELECT printf('%.*c', i * 512, 'b') || CAST(randomblob(1500) AS TEXT), 0 FROM n)""",
+        UNION ALL
+        SELECT printf('%.*c', i * 512, 'b') || CAST(randomblob(1500) AS TEXT), 0 FROM n)""",
     )
     assert salvage_store(store, output=tmp_path / "out").lossless
     assert all_rows(tmp_path / "out") == all_rows(store)
