@@ -8,7 +8,6 @@ from pathlib import Path
 
 import click
 
-from ..recovery.doctor import git_check
 from ..store import apps, doctor
 from ..store.apps import APPS
 from ..store.checks import Check
@@ -89,6 +88,8 @@ def command(
         if "openclaw" in app_names or not (paths or app_names):
             checks += _openclaw_checks(repair, show)
         if not (paths or app_names):
+            from ..recovery.doctor import git_check
+
             checks += [*doctor.passing_surroundings(checks), git_check(Path.cwd())]
             checks += doctor.host_checks()
     (doctor_report.emit if as_json else doctor_report.show)(checks)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from importlib import import_module
 from typing import Any
@@ -56,6 +57,7 @@ class _Storemend(click.Group):
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        gc.set_threshold(50_000)  # A salvage makes millions of small objects, and few cycles.
         try:
             with logging(ctx), explained():
                 return super().invoke(ctx)

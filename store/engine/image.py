@@ -125,7 +125,10 @@ class Image:
 
     def values(self, cell: Cell, data: bytes, limit: int) -> list[Value]:
         """The first values of a row; its overflow is read only if they reach into it."""
-        values = decode(data[cell.body : cell.local_end], limit + 1)
-        if cell.spills and len(values) <= limit:
+        local = data[cell.body : cell.local_end]
+        values = decode(local, limit)
+        if len(local) < cell.size and (
+            len(values) < limit or (isinstance(values[-1], bytes) and local.endswith(values[-1]))
+        ):
             return decode(self.payload(cell, data), limit)
-        return values[:limit]
+        return values

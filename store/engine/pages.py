@@ -141,7 +141,7 @@ class Format:
             yield at, at + size
             at = following
 
-    def large_cells(self, data: bytes, node: Node) -> list[int] | None:
+    def large_cells(self, data: bytes, node: Node, by_looks: bool = False) -> list[int] | None:
         """If the cells account for the whole page, those that spill or hide a wrecked sector.
 
         This is the one loop that sees every row of a store, so it is written for speed.
@@ -149,7 +149,7 @@ class Format:
         kind, large = node.kind, []
         has_rowid, child = kind == TABLE_LEAF, 4 if kind == INDEX_INTERIOR else 0
         most = self.most_in_table if has_rowid else self.most_in_index
-        small = SECTOR - 1
+        small = min(most, SECTOR - 1) if by_looks else most
         total = node.content_start + node.fragments
         try:
             for start in node.pointers:
@@ -167,12 +167,13 @@ class Format:
                     while data[at] > 127:
                         at += 1
                     at += 1
-                if size > most:
-                    large.append(start)
-                    size = self.local_size(size, kind) + 4
-                # A sector that it shares holds the next cell's header, which is being checked.
-                elif size > small and has_wrecked_sector(data, at, (at + size) & -SECTOR):
-                    large.append(start)
+                if size > small:
+                    if size > most:
+                        large.append(start)
+                        size = self.local_size(size, kind) + 4
+                    # A sector that it shares holds the next cell's header, which is being checked.
+                    elif has_wrecked_sector(data, at, (at + size) & -SECTOR):
+                        large.append(start)
                 total += at + size - start
         except IndexError:
             return None

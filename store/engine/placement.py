@@ -251,7 +251,9 @@ class _Placer:
         survey, page = self._seen.survey, ref >> 20
         data, node = self._image.node(page)
         if ref == leaf_ref(page) and node:
-            survey.vet(walk, page, data, node.kind, survey.large_cells(page, data, node) or ())
+            survey.vet(
+                walk, page, data, node.kind, survey.large_cells(walk, page, data, node) or ()
+            )
         else:
             for cell in self._image.cells(ref)[1]:
                 survey.vet(walk, page, data, cell.kind, [cell.start])

@@ -28,7 +28,8 @@ from .schema import schema_table
 from .trees import Index, Table, Tree
 from .writer import Writer
 
-_CACHE_KIB = 48_000
+# A small cache has SQLite sort on several threads; a large one helps it look up parents.
+_SORTING_KIB, _LOOKUP_KIB = 4_000, 48_000
 _REFUSALS = (apsw.ConstraintError, apsw.MismatchError, apsw.SQLError, apsw.TooBigError)
 _FAILURES = (*_REFUSALS, *integrity.DAMAGE)
 
@@ -65,7 +66,7 @@ def working_on(
             stand_ins.add_collation(name)
         db.execute(
             "PRAGMA journal_mode=MEMORY; PRAGMA synchronous=OFF; PRAGMA foreign_keys=OFF;"
-            f"PRAGMA cache_size=-{_CACHE_KIB}; PRAGMA threads=1; PRAGMA secure_delete=OFF"
+            f"PRAGMA cache_size=-{_SORTING_KIB}; PRAGMA threads=2; PRAGMA secure_delete=OFF"
         ).fetchall()
         yield db
 
@@ -216,6 +217,7 @@ class _Attempt:
         """Count the orphans, and return a problem for each table that lacks a planned row."""
         problems = []
         with working_on(output, self._seen) as db:
+            db.pragma("cache_size", -_LOOKUP_KIB)
             self.built.orphans = count_orphans(db, self._catalog, self._changed)
             for table, saved in self.built.saved.items():
                 if not table.shadow_of and table.name != "sqlite_sequence":

@@ -25,13 +25,20 @@ ANY = NULL | INTEGER | REAL | TEXT | BLOB
 MOST_COLUMNS = 2000
 _SIZES = (0, 1, 2, 3, 4, 6, 8, 8, 0, 0)
 _CLASSES = (NULL, *[INTEGER] * 6, REAL, INTEGER, INTEGER)
+_PLAIN_TYPES = frozenset(range(128)) - {10, 11}
 _DOUBLE = struct.Struct(">d")
 
 
 def varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
     """The value, and the offset after it. Raises IndexError at the end of the data."""
-    value = 0
-    for end in range(at + 1, at + 9):
+    if (value := data[at]) < 128:
+        return value, at + 1
+    if (second := data[at + 1]) < 128:
+        return (value & 127) << 7 | second, at + 2
+    value = (value & 127) << 7 | second & 127
+    if (third := data[at + 2]) < 128:
+        return value << 7 | third, at + 3
+    for end in range(at + 3, at + 9):
         byte = data[end - 1]
         if byte < 128:
             return value << 7 | byte, end
@@ -87,12 +94,22 @@ def read_header(data: bytes, start: int = 0) -> tuple[list[int], int, int] | Non
 
 def decode(payload: bytes, limit: int = MOST_COLUMNS) -> list[Value]:
     """The first values of a record. Of a payload that ends early, as much as is there."""
+    types: Sequence[int] = payload[1 : min(payload[0], limit + 1)] if payload else b""
+    # Most keys have one-byte types, which need no parsing.
+    if (
+        limit < MOST_COLUMNS
+        and types
+        and (at := payload[0]) < 128
+        and _PLAIN_TYPES.issuperset(types)
+    ):
+        return _values(payload, types, at)
     header = read_header(payload)
-    if not header:
-        return []
-    types, at, _ = header
+    return _values(payload, header[0][:limit], header[1]) if header else []
+
+
+def _values(payload: bytes, types: Sequence[int], at: int) -> list[Value]:
     values: list[Value] = []
-    for serial_type in types[:limit]:
+    for serial_type in types:
         if serial_type > 11:
             end = at + ((serial_type - 12) >> 1)
             values.append(Text(payload[at:end]) if serial_type & 1 else payload[at:end])

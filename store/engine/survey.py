@@ -16,7 +16,7 @@ from .freelist import pointer_maps
 from .image import Image
 from .pages import INDEX_INTERIOR, INDEX_LEAF, Cell, Node, cell_ref, leaf_ref, parts_of
 from .records import Key, varint
-from .trees import Index, Table, Tree
+from .trees import Table, Tree
 
 OVERFLOW, RESERVED, _FIRST_TREE = 1, 2, 3
 SHARED_CHAIN = "another row claims its overflow pages"
@@ -40,6 +40,8 @@ class Hole:
 class Walk:
     tree: Tree
     number: int
+    opaque: bool
+    """Its values are made anew or carried over, so their looks do not matter."""
     content: array[int] = field(default_factory=lambda: array("Q"))
     """The references of its leaves and single cells, in key order."""
     holes: list[Hole] = field(default_factory=list)
@@ -103,7 +105,8 @@ class Survey:
 
     def walk(self, tree: Tree, *, with_content: bool = True) -> Walk:
         """An index that is only going to be rebuilt needs no content: just its pages and size."""
-        walk = self.walks[tree] = Walk(tree, len(self.walks) + _FIRST_TREE)
+        opaque = not isinstance(tree, Table) or tree.derived
+        walk = self.walks[tree] = Walk(tree, len(self.walks) + _FIRST_TREE, opaque)
         if with_content:
             self._visit(walk, tree.root, None, None, 0)
         else:
@@ -174,7 +177,7 @@ class Survey:
     def _leaf(
         self, walk: Walk, page: int, data: bytes, node: Node, low: Key, high: Key, depth: int
     ) -> bool:
-        tree, large = walk.tree, self.large_cells(page, data, node)
+        tree, large = walk.tree, self.large_cells(walk, page, data, node)
         if large is None:
             return False
         if not node.pointers:
@@ -194,12 +197,12 @@ class Survey:
             self.vet(walk, page, data, node.kind, large)
         return True
 
-    def large_cells(self, page: int, data: bytes, node: Node) -> list[int] | None:
+    def large_cells(self, walk: Walk, page: int, data: bytes, node: Node) -> list[int] | None:
         """The cells of a sound page that need a closer look; None if the page is torn."""
         layout = self.image.format
         if page in self.image.gaps and self.image.lacks(page, 0, layout.usable):
             return None
-        large = layout.large_cells(data, node)
+        large = layout.large_cells(data, node, not walk.opaque)
         if large is None and layout.is_sound(page, data, node):
             return list(node.pointers)
         return large
@@ -236,7 +239,7 @@ class Survey:
                 return False
         if not self._claim(walk, page):
             return False
-        if not tree.by_rowid and (large := self.large_cells(page, data, node)):
+        if not tree.by_rowid and (large := self.large_cells(walk, page, data, node)):
             self.vet(walk, page, data, node.kind, large)
         for n, child in enumerate(layout.children(data, node)):
             self._visit(walk, child, low, keys[n] if n < len(keys) else high, depth + 1)
@@ -249,10 +252,7 @@ class Survey:
 
     def vet(self, walk: Walk, page: int, data: bytes, kind: int, starts: Iterable[int]) -> None:
         """Judge these cells, and claim the overflow pages of the whole ones."""
-        image, spills = self.image, []
-        opaque = isinstance(walk.tree, Index) or (
-            isinstance(walk.tree, Table) and walk.tree.derived
-        )
+        image, opaque, spills = self.image, walk.opaque, []
         for start in starts:
             if not (cell := image.format.cell(page, data, start, kind, typed=False)):
                 walk.doubts[page][start] = contents.BAD_RECORD

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 
 import apsw
 
@@ -14,6 +16,7 @@ from .catalog import Catalog
 from .virtual import FULL_TEXT, VirtualTable
 
 _RTREES = {"rtree": "f", "rtree_i32": "i"}
+_BULK_BYTES = 32 * 2**20
 _FAILURES = (apsw.SQLError, apsw.ConstraintError, apsw.InterruptError, *DAMAGE)
 
 
@@ -87,8 +90,22 @@ def _mend_full_text(db: apsw.Connection, table: VirtualTable, outdated: bool) ->
     with db:
         _reset(db, table, kept=("_content", "_config"))
     if table.content:
-        db.execute(f"INSERT INTO {name}({name}) VALUES ('rebuild')")
+        with _in_bulk(db, table) if table.module == "fts5" else nullcontext():
+            db.execute(f"INSERT INTO {name}({name}) VALUES ('rebuild')")
     return True
+
+
+@contextmanager
+def _in_bulk(db: apsw.Connection, table: VirtualTable) -> Iterator[None]:
+    """Large segments, merged late, halve the time. The app's own settings come back after."""
+    name, config = identifier(table.name), identifier(f"{table.name}_config")
+    settings = rows(db, f"SELECT * FROM {config} WHERE k IN ('hashsize', 'automerge')")
+    with db:
+        for setting in (("hashsize", _BULK_BYTES), ("automerge", 0)):
+            db.execute(f"INSERT INTO {name}({name}, rank) VALUES (?, ?)", setting)
+        yield
+        db.execute(f"DELETE FROM {config} WHERE k IN ('hashsize', 'automerge')")
+        db.executemany(f"INSERT INTO {config} VALUES (?, ?)", settings)
 
 
 def _mend_rtree(db: apsw.Connection, table: VirtualTable, outdated: bool) -> bool:

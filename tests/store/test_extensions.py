@@ -104,3 +104,11 @@ def test_the_apps_own_collation_and_function_are_carried_over(tmp_path, lost):
         the_apps_own(db)
         db.execute("REINDEX t" if lost == "t" else "")
         assert db.pragma("integrity_check") == "ok"
+
+
+def test_a_rebuild_keeps_the_apps_settings(tmp_path):
+    create = "CREATE VIRTUAL TABLE f USING fts5(t); INSERT INTO f(f, rank) VALUES ('automerge', 8);"
+    store = make(tmp_path / "store.db", create + WORDS.format("f"))
+    lose_a_leaf(store, "f_data")
+    report = salvage_store(store, output=tmp_path / "out")
+    assert query(report.output, "SELECT * FROM f_config") == [("automerge", 8), ("version", 4)]
