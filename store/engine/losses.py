@@ -53,6 +53,7 @@ def _uncovered(low: Key, high: Key, finds: list[Find], by_rowid: bool) -> Iterat
 
     for find in finds:
         start, end = find.bounds
-        yield low, find.first if start is None else past(start)
+        if not (by_rowid and low is None and find.first == 1):  # Where SQLite starts to count.
+            yield low, find.first if start is None else past(start)
         low = find.last if end is None else end
     yield low, past(high)
