@@ -9,17 +9,20 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from . import contents
 from .image import Image
 from .pages import INDEX_INTERIOR, TABLE_LEAF, Cell, Node
-from .records import read_header, to_varint
-from .sectors import SECTOR, is_wrecked
+from .records import Text, decode, read_header, to_varint
+from .sectors import SECTOR, ZEROS, is_noise, is_wrecked
 
 Fits = Callable[[list[int]], bool]
 _FRAGMENT = 3
+_NO_CHANCE = 20
+"""Shorter cells turn up by chance among the bytes of others."""
 
 
 class Carved(NamedTuple):
@@ -74,9 +77,18 @@ def _candidates(
             if start > 0 and data.startswith(size, start):
                 start -= 4 if kind == INDEX_INTERIOR else 0
                 cell = image.format.cell(page, data, start, kind)
-                if cell and cell.body == body:
+                if cell and cell.body == body and not _is_chance(image, cell, data):
                     found.append(cell)
     return found
+
+
+def _is_chance(image: Image, cell: Cell, data: bytes) -> bool:
+    """Noise now and then parses as a cell, but not as one whose text reads."""
+    sector = data[cell.body - cell.body % SECTOR :][:SECTOR]
+    texts = (v for v in decode(data[cell.body : cell.local_end]) if isinstance(v, Text))
+    return is_noise(sector) and any(
+        "\ufffd" in t[:64].decode(image.encoding, "replace")[:-1] for t in texts
+    )
 
 
 def _freeblock_end(image: Image, data: bytes, at: int) -> int:
@@ -87,36 +99,63 @@ def _freeblock_end(image: Image, data: bytes, at: int) -> int:
     return 0
 
 
-def _freeblock_ending(image: Image, data: bytes, edge: int, following: int) -> int:
-    """The start of a freeblock that ends at `edge` and links to the next one, or 0."""
+def _freeblocks_ending(data: bytes, edge: int, following: int) -> Iterator[int]:
+    """The start of whatever looks like a freeblock that ends at `edge` and links to the next."""
     link, at = following.to_bytes(2), 7
     while (at := data.find(link, at + 1, edge - 2)) > 0:
         size = struct.unpack_from(">H", data, at + 2)[0]
-        sector = data[at - at % SECTOR :][:SECTOR]
-        if size >= 4 and 0 <= edge - at - size <= _FRAGMENT and any(sector):
-            return at
-    return 0
+        ends_there = size >= 4 and 0 <= edge - at - size <= _FRAGMENT
+        if ends_there and not data.startswith(ZEROS, at - at % SECTOR):
+            yield at
 
 
 def _live(image: Image, data: bytes, found: dict[int, Cell], trust_freeblocks: bool) -> list[Cell]:
     live, edge, next_free = [], image.format.usable, 0
-    below = sorted(found.values(), key=lambda cell: cell.start)
-    while below := [cell for cell in below if cell.start < edge]:
-        touching = [cell for cell in below if 0 <= edge - cell.end <= _FRAGMENT]
-        # A freeblock wins over a cell: merging leaves deleted cells intact inside it.
-        start = _freeblock_ending(image, data, edge, next_free)
-        if start and not any(cell.start < start or not trust_freeblocks for cell in touching):
+    runs, ending = _runs(found.values())
+
+    def likelihood(cell: Cell) -> tuple[int, ...]:
+        # A new cell is written over the tail of a freed one, whose head then still looks right.
+        if cell.end - cell.start >= _NO_CHANCE:
+            return 1, len(cell.types), cell.start
+        lowest, gaps = runs[cell.start]
+        return 0, -lowest, cell.end - gaps
+
+    def is_inside_a_cell(at: int) -> bool:
+        """Numbers and overflow pointers often look like a freeblock's head."""
+        attested = (c for c in found.values() if c.end in found or c.end == image.format.usable)
+        return any(cell.start - 4 < at < cell.end for cell in attested)
+
+    while True:
+        touching = [cell for end in range(edge - _FRAGMENT, edge + 1) for cell in ending[end]]
+        # A freeblock wins over cells, for merging leaves deleted ones intact inside it.
+        heads = (
+            _freeblocks_ending(data, edge, next_free) if trust_freeblocks or not touching else ()
+        )
+        if start := next((at for at in heads if not is_inside_a_cell(at)), 0):
             edge = next_free = start
             continue
         if not touching:
-            nearest = max((cell for cell in below if cell.end <= edge), key=_end, default=None)
+            nearest = max((c for c in found.values() if c.end <= edge), key=_end, default=None)
             if not nearest or not _damage_between(image, data, nearest, edge):
-                break
-            touching = [cell for cell in below if cell.end == nearest.end]
-        # A new cell is written over the tail of a freed one, whose head then still looks right.
-        live.append(max(touching, key=lambda cell: (len(cell.types), cell.start)))
+                return live
+            touching = ending[nearest.end]
+        live.append(max(touching, key=likelihood))
         edge = live[-1].start
-    return live
+
+
+def _runs(cells: Iterable[Cell]) -> tuple[dict[int, tuple[int, int]], dict[int, list[Cell]]]:
+    """By start, how far down adjoining cells lead and over how many loose bytes; cells by end."""
+    runs: dict[int, tuple[int, int]] = {}
+    ending: dict[int, list[Cell]] = defaultdict(list)
+    for cell in sorted(cells, key=lambda cell: cell.start):
+        onward = (
+            (runs[below.start][0], runs[below.start][1] + gap)
+            for gap in range(_FRAGMENT + 1)
+            for below in ending[cell.start - gap]
+        )
+        runs[cell.start] = min(onward, default=(cell.start, 0))
+        ending[cell.end].append(cell)
+    return runs, ending
 
 
 def _end(cell: Cell) -> int:

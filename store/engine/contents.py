@@ -107,7 +107,9 @@ def _looks(image: Image, cell: Cell, data: bytes) -> Looks | None:
         if sudden or value.abrupt:
             overwritten |= class_of(serial_type)
             plainly = plainly or (sudden and value.is_text and value.readable)
-        elif value.strange and (value.readable or value.wrecked):
+        elif value.strange and (
+            value.readable or value.zeroed or (value.is_text and value.wrecked)
+        ):
             natural |= class_of(serial_type)
     return Looks(overwritten, plainly, natural)
 
@@ -122,18 +124,17 @@ class _Value:
         """Whether it is unreadable in a sector that is all zeros or noise."""
         self.strange = 0
         """The other sectors in which it is unreadable, as binary data is."""
-        self.abrupt = False
-        """Whether it turns into zeros exactly where a sector starts."""
+        self.zeroed = self.abrupt = False
+        """Whether a sector's worth of it is zeros, and whether they start exactly with it."""
         self._decoder = codecs.getincrementaldecoder(encoding if is_text else "utf-8")("replace")
         self._earlier = b""
 
     def add(self, span: bytes, sector: _Sector) -> None:
         earlier, self._earlier = self._earlier, span
-        zeros = span.count(0) == len(span)
-        if zeros and len(span) >= _SHORTEST_EVIDENCE and earlier and earlier[-8:].count(0) < 5:
-            self.abrupt = True
+        if len(span) >= _SHORTEST_EVIDENCE and ZEROS.startswith(span):
+            self.zeroed = True
+            self.abrupt = self.abrupt or (bool(earlier) and earlier[-8:].count(0) < 5)
         if not self.is_text and self.strange > 1:
-            self.wrecked = self.wrecked or zeros
             return  # Binary data: noise cannot be told from it.
         text = self._decoder.decode(span)
         if self.wrecked:

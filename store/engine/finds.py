@@ -26,6 +26,8 @@ class Find:
     """A hole lacks just such rows."""
     in_hole: bool = False
     displaced: bool = False
+    foreign: bool = False
+    """It lies where another tree's page should."""
     rows: int = 1
     listed: bool | None = None
     bounds: tuple[Key, Key] = (None, None)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from .examination import Examination, holds_history
 from .freelist import CHILD, mapped
 from .identity import Rows, narrowed
+from .records import NULL
 from .strays import Stray
 from .survey import Walk, within
 
@@ -72,6 +73,8 @@ class Owners:
         walks = self._identity.by_looks(walks, rows)
         width = max(len(cell.types) for cell in rows.cells)
         walks = narrowed(walks, lambda walk: len(walk.tree.allowed) == width)
+        # The column that stands for the rowid is stored as NULL, which an ordinary one seldom is.
+        walks = narrowed(walks, lambda walk: NULL in walk.tree.allowed)
         return [] if len(walks) == 1 and self._is_unlike(walks[0], rows) else walks
 
     def are_one(self, walks: list[Walk]) -> bool:

@@ -154,6 +154,7 @@ class _Placer:
         )
         find = Find(ref, position, *keys, sure=stray.sure, vouched=vouched, expected=expected)
         find.displaced, find.in_hole = stray.displaced and not own, bool(holes)
+        find.foreign = stray.is_foreign_to(walk)
         if vouched and stray.node:
             find.bounds = bounds
         self._candidates[walk].append(find)
@@ -197,11 +198,11 @@ class _Placer:
             self._set_aside([cell.ref], walk, MISFIT)
         elif held is not None:
             self._set_aside([cell.ref], walk, OTHER_VERSION)
-        elif listed:
+        elif listed and not stray.is_foreign_to(walk):
             self._result.singles[walk].append(cell.ref)
             self._vet(walk, cell.ref)
         else:
-            self._set_aside([cell.ref], walk, NO_PLACE if listed is None else NOT_LISTED)
+            self._set_aside([cell.ref], walk, NOT_LISTED if listed is False else NO_PLACE)
 
     def _settle(self, walk: Walk, finds: list[Find]) -> None:
         if best_without_overlap(finds)[1]:
@@ -226,7 +227,7 @@ class _Placer:
             answers = {self._identity.listed(walk, Rows(data, [cell])) for cell in cells}
             find.listed = False if False in answers else True if True in answers else None
         if find.listed:
-            believed = find.expected or (find.sure and not find.in_hole)
+            believed = find.expected or (find.sure and not find.foreign)
         else:
             believed = find.listed is None and not find.in_hole and find.sure and not stale
             believed = believed and not find.displaced

@@ -86,8 +86,8 @@ def _weigh_suspects(walk: Walk, damaged: bool, plan: Plan) -> None:
                 walk.doubts[cell.page].setdefault(cell.start, OVERWRITTEN)
         elif suspects and damaged:
             plan.notes.append(
-                f"{counted(len(suspects), 'row')} of {walk.tree.name} may be overwritten in part, "
-                "but were kept, because other values there hold zeros or noise by nature"
+                f"{walk.tree.name} keeps {counted(len(suspects), 'row')} that may be overwritten "
+                "in part, because other values there hold zeros or noise by nature"
             )
 
 

@@ -41,6 +41,9 @@ class Stray:
         """It was written over another page."""
         return self.hole is not None and not self.hole[1].destroyed
 
+    def is_foreign_to(self, walk: Walk) -> bool:
+        return self.hole is not None and self.hole[0] is not walk
+
 
 class Strays:
     def __init__(self, seen: Examination) -> None:

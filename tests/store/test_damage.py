@@ -136,3 +136,32 @@ def test_an_unreadable_sector_is_a_lost_page(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "pread", failing)
     report = salvage_store(store, output=tmp_path / "out")
     assert 395 <= report.rows_saved < 400 and "1 sector could not be read" in report.notes
+
+
+def test_zeros_in_a_binary_value_are_found_and_its_table_is_told_from_an_untyped_one(tmp_path):
+    store = make(
+        tmp_path / "store.db",
+        f"""CREATE TABLE vectors(id INTEGER PRIMARY KEY, v BLOB); CREATE TABLE loose(a, b);
+        {NUMBERS.format(60)} INSERT INTO vectors SELECT i, randomblob(6000) FROM n;
+        {NUMBERS.format(900)} INSERT INTO loose SELECT i, i FROM n""",
+    )
+    zero_pages(store, [2, 3, Truth(store).trees["vectors"].spans[7][-1][0] // 4096 + 1])
+    report = salvage_store(store, output=tmp_path / "out")
+    assert {table.name: table.rows_saved for table in report.tables} == {
+        "vectors": 59,
+        "loose": 900,
+    }
+    assert query(report.aside, "SELECT id FROM from_vectors") == [(8,)]
+
+
+def test_numbers_that_look_like_a_freeblock_hide_no_rows(tmp_path):
+    store = make(
+        tmp_path / "store.db",
+        f"CREATE TABLE t(a); {NUMBERS.format(3000)} INSERT INTO t SELECT (1 << 40) + i FROM n",
+    )
+    truth = Truth(store)
+    for leaf in truth.trees["t"].leaves:
+        overwrite(store, (leaf - 1) * 4096, bytes(512))
+    salvage_store(store, output=tmp_path / "out")
+    score = truth.score(store.read_bytes(), tmp_path / "out")
+    assert (score.recall, score.wrong) == (1, 0)
