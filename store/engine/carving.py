@@ -128,10 +128,10 @@ def _live(image: Image, data: bytes, found: dict[int, Cell], trust_freeblocks: b
     while True:
         touching = [cell for end in range(edge - _FRAGMENT, edge + 1) for cell in ending[end]]
         # A freeblock wins over cells, for merging leaves deleted ones intact inside it.
-        heads = (
-            _freeblocks_ending(data, edge, next_free) if trust_freeblocks or not touching else ()
-        )
-        if start := next((at for at in heads if not is_inside_a_cell(at)), 0):
+        heads = [at for at in _freeblocks_ending(data, edge, next_free) if not is_inside_a_cell(at)]
+        if heads and (trust_freeblocks or not touching):
+            adjoined = [at for at in heads if ending[at]] or heads  # Others are left from earlier.
+            start = adjoined[0 if trust_freeblocks else -1]
             edge = next_free = start
             continue
         if not touching:

@@ -10,6 +10,7 @@ from ..progress import Progress
 from .examination import Examination, holds_history
 from .finds import Find, best_without_overlap
 from .identity import Rows
+from .liveness import sift
 from .owners import Owners
 from .pages import INDEX_INTERIOR, Cell, leaf_ref
 from .records import Key
@@ -205,38 +206,17 @@ class _Placer:
             self._set_aside([cell.ref], walk, NOT_LISTED if listed is False else NO_PLACE)
 
     def _settle(self, walk: Walk, finds: list[Find]) -> None:
-        if best_without_overlap(finds)[1]:
-            self._stale.add(walk)
-        believed = [find for find in finds if self._believe(walk, find)]
+        stale = walk in self._stale or bool(best_without_overlap(finds)[1])
+        believed, doubted = sift(self._seen, walk, finds, stale)
+        for find in doubted:
+            if find.sure or (find.in_hole and find.listed is not False):
+                doubt = MAYBE_DELETED if find.in_hole else NO_PLACE
+                self._set_aside([find.ref], walk, NOT_LISTED if find.listed is False else doubt)
         chosen, rivals = best_without_overlap(believed)
         self._result.finds[walk] = chosen
         for find in chosen:
             self._vet(walk, find.ref)
         self._set_rivals_aside(walk, chosen, rivals)
-
-    def _believe(self, walk: Walk, find: Find) -> bool:
-        """Whether its rows were in the table. If not, and they may matter, they are set aside."""
-        stale = walk in self._stale
-        if find.listed is not False and find.expected:
-            if find.vouched and (find.sure or not stale):
-                return True
-            if find.sure and not (stale and find.displaced):
-                return True
-        if find.listed is not False and find.rows > 1:
-            data, cells = self._image.cells(find.ref)
-            answers = {self._identity.listed(walk, Rows(data, [cell])) for cell in cells}
-            find.listed = False if False in answers else True if True in answers else None
-        if find.listed:
-            believed = find.expected or (find.sure and not find.foreign)
-        else:
-            believed = find.listed is None and not find.in_hole and find.sure and not stale
-            believed = believed and not find.displaced
-            believed = believed or (find.listed is None and find.expected and not stale)
-            believed = believed or (find.listed is None and find.expected and find.vouched)
-        if not believed and (find.sure or (find.in_hole and find.listed is not False)):
-            doubt = MAYBE_DELETED if find.in_hole else NO_PLACE
-            self._set_aside([find.ref], walk, NOT_LISTED if find.listed is False else doubt)
-        return believed
 
     def _set_rivals_aside(self, walk: Walk, chosen: list[Find], rivals: list[Find]) -> None:
         for rival in rivals:

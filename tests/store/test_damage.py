@@ -9,7 +9,7 @@ from corpora.damage import KINDS, damaged
 from corpora.stores import SHAPES, fresh_copy
 from corpora.truth import Truth
 from storemend.store import NothingToSalvageError, check_store, salvage_store
-from tests.stores import NUMBERS, all_rows, make, overwrite, query, realistic, zero_pages
+from tests.stores import NOTES, NUMBERS, all_rows, make, overwrite, query, realistic, zero_pages
 
 
 def salvaged(tmp_path, shape, kinds, seed, sessions=20):
@@ -165,3 +165,15 @@ def test_numbers_that_look_like_a_freeblock_hide_no_rows(tmp_path):
     salvage_store(store, output=tmp_path / "out")
     score = truth.score(store.read_bytes(), tmp_path / "out")
     assert (score.recall, score.wrong) == (1, 0)
+
+
+def test_without_index_or_freelist_unbroken_rowids_tell_live_pages_from_freed(tmp_path):
+    store = make(tmp_path / "store.db", NOTES + "DROP INDEX by_body; VACUUM")
+    make(store, "PRAGMA secure_delete=OFF; DELETE FROM notes WHERE id BETWEEN 130 AND 290")
+    truth, trunk = Truth(store), int.from_bytes(store.read_bytes()[32:36])
+    zero_pages(store, [truth.trees["notes"].root, trunk])
+    report = salvage_store(store, output=tmp_path / "out")
+    assert query(report.output, "SELECT count(*), max(id) FROM notes") == [(129, 129)]
+    assert query(report.aside, "SELECT count(DISTINCT id) FROM from_notes WHERE id > 290") == [
+        (110,)
+    ]
