@@ -68,6 +68,14 @@ def _for_each(
         sys.exit(1)
 
 
+def _may_exist(path: Path) -> bool:
+    """A store that is out of reach is one failure, and no reason to skip the others."""
+    try:
+        return path.exists()
+    except OSError:
+        return True
+
+
 @command.command()
 @click.argument("paths", nargs=-1, type=PATH, metavar="[STORE...]")
 @click.option("--verify", is_flag=True, help="Read each backup back and check it.")
@@ -75,7 +83,7 @@ def _for_each(
 @json_option
 def create(paths: tuple[Path, ...], verify: bool, keep: int | None, as_json: bool) -> None:
     """Snapshot stores, also while they are written. With no STORE, those of all known apps."""
-    stores = [f.path for f in apps.chosen(paths, ()) if paths or f.path.exists()]
+    stores = [f.path for f in apps.chosen(paths, ()) if paths or _may_exist(f.path)]
     if not stores:
         raise StoremendError("no store was found", "Name one: storemend backup create STORE")
     _for_each(

@@ -74,7 +74,7 @@ def backup_files(store: StrPath | None) -> list[Path]:
 
 
 @explained()
-def list_backups(store: StrPath | None = None) -> list[Backup]:
+def list_backups(store: StrPath | None = None, /) -> list[Backup]:
     """The backups of one store or of all, newest first."""
     found = filter(None, map(read_backup, backup_files(store)))
     return sorted(found, key=lambda backup: backup.path.name, reverse=True)

@@ -54,6 +54,8 @@ def create_backup(
 
     `verify` reads the backup back. `keep` does too, and then removes all but the newest ones.
     """
+    if keep is not None and keep < 1:
+        raise StoremendError(f"{keep} backups cannot be kept", "Keep one or more.")
     store = FileSet.of(Path(path))
     os.stat(store.main)
     folder = folder_of(store.main)
@@ -132,12 +134,14 @@ def _pack(plain: Path, packed: Path, progress: Progress) -> dict[str, object]:
     import zstandard
 
     size, digest = plain.stat().st_size, hashlib.sha256()
-    compressor = zstandard.ZstdCompressor(write_checksum=True)
-    with plain.open("rb") as source, compressor.stream_writer(packed.open("wb"), size) as target:
+    # A stream writer would end the frame on its way out, and hide Ctrl-C behind its own error.
+    compressor = zstandard.ZstdCompressor(write_checksum=True).compressobj(size)
+    with plain.open("rb") as source, packed.open("wb") as target:
         while chunk := source.read(_CHUNK):
             digest.update(chunk)
-            target.write(chunk)
+            target.write(compressor.compress(chunk))
             progress("Compressing", source.tell(), size)
+        target.write(compressor.flush())
     return {
         "bytes": size,
         "sha256": digest.hexdigest(),
@@ -250,5 +254,6 @@ def verify_backup(path: StrPath, /, *, progress: Progress = silent) -> None:
     path = Path(path)
     if path.name.endswith(ENDING) and path.exists() and not read_backup(path):
         raise _bad(path, "its manifest is missing, unreadable or of a later version")
-    with files.scratch(Path(tempfile.gettempdir())) as plain:
+    files.sweep(temporary := Path(tempfile.gettempdir()))
+    with files.scratch(temporary) as plain:
         unpack_verified(path, plain, progress)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from . import files
 from .backups import create_backup, fault_of
 from .connections import open_for_writing, uri
 from .copying import overwrite
-from .custody import custody, require_unused
+from .custody import custody, require_fit_for_writing
 from .errors import StoreCorruptError, StoremendError, explained
 from .fileset import FileSet, size_of
 from .isolation import StrPath, isolated
@@ -42,8 +42,9 @@ def compact_store(path: StrPath, /, *, progress: Progress = silent) -> Compactio
     live = FileSet.of(Path(path))
     store = live.main
     before, wal_before = store.stat().st_size, size_of(live.wal)
-    with custody(live), files.scratch(store.parent) as compacted:
-        require_unused(live)
+    with custody(live), ExitStack() as stack:
+        require_fit_for_writing(live)
+        compacted = stack.enter_context(files.scratch(store.parent))
         # One copy is made aside, and a second passes through the journal or the WAL.
         files.require_space(store.parent, 2 * (before + wal_before))
         backup = create_backup(store, reason="before a compaction", progress=progress)

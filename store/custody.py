@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from . import files, system
+from .access import require_writable
 from .errors import StoreBusyError, StoremendError
 from .fileset import FileSet
-from .reading import LOCK_BYTES, QUIT_THE_APP
+from .reading import LOCK_BYTES, QUIT_THE_APP, require_plain_files
 from .repair_record import read_record
+from .surroundings import unread_wal
 from .text import command
 
 
@@ -43,6 +45,15 @@ def require_one_name(store: FileSet) -> None:
                 f"Find them with `find / -xdev -samefile` and remove them, or salvage a copy: "
                 f"{command('storemend', 'salvage', store.main, '-o', 'salvaged.db')}",
             )
+
+
+def require_fit_for_writing(store: FileSet) -> None:
+    """Before SQLite opens it read-write, which checkpoints and then deletes the WAL."""
+    require_plain_files(store)
+    require_writable(store.main.parent, store.names())
+    require_unused(store)
+    if warning := unread_wal(store):
+        raise warning
 
 
 @contextmanager

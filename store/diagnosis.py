@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import os
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 import apsw
 
 from . import integrity
+from .access import barrier_to_reading
 from .errors import StoremendError, explain
 from .fileset import FileSet, size_of
 from .integrity import Findings
 from .isolation import StrPath, isolated
-from .reading import StoreChangingError, reading, unchanging
+from .reading import StoreChangingError, first_commit, reading, unchanging
 from .text import command, counted
 
 _PATIENCE_SECONDS = 2
@@ -57,7 +58,7 @@ def check_store(path: StrPath, /, *, deep: bool = False) -> Diagnosis:
         except StoremendError as error:
             return _inconclusive(path, error)
         except (OSError, apsw.Error) as error:
-            return _inconclusive(path, explain(error))
+            return _inconclusive(path, barrier_to_reading(FileSet.of(path)) or explain(error))
 
 
 def _inconclusive(path: Path, error: StoremendError) -> Diagnosis:
@@ -82,13 +83,12 @@ def _diagnose(path: Path, files: FileSet, deep: bool) -> Diagnosis:
     except (FileNotFoundError, NotADirectoryError):
         if strays := [name.name for name in files.sidecars()]:
             return _corrupt(path, "files", f"the database is missing beside {', '.join(strays)}")
-        return Diagnosis(path, "missing", "no store yet")
-    if size_of(files.main) == 0 and size_of(files.wal):
-        from .engine.wal import read_wal
-
-        with unchanging(files), files.wal.open("rb") as file:
-            wal = read_wal(file, stop_at_first_commit=True)
-        if wal and wal.commits:
+        dangling = (f"it links to {files.main}, which is not there",) * path.is_symlink()
+        return Diagnosis(path, "missing", "no store yet", notes=dangling)
+    if size_of(files.main) == 0:
+        with unchanging(files):
+            wal = first_commit(files)
+        if wal:
             return _corrupt(path, "files", "the file is empty, but its WAL holds commits")
         return Diagnosis(path, "healthy", "ok (empty)", decided_by="files")
     try:
@@ -99,10 +99,7 @@ def _diagnose(path: Path, files: FileSet, deep: bool) -> Diagnosis:
     if decided_by == "open":
         return _corrupt(path, "open", _unreadable(files, findings.problems[0]))
     if findings.total:
-        found = _corrupt(path, decided_by, "", findings)
-        # A repair must look as closely as this check did, or it may find nothing to do.
-        again = command("storemend", "doctor", "--repair", "--deep", path)
-        return replace(found, next_action=again) if deep else found
+        return _corrupt(path, decided_by, "", findings, deep)
     notes = tuple(findings.notes)
     return Diagnosis(path, "healthy", f"ok ({decided_by})", decided_by=decided_by, notes=notes)
 
@@ -132,17 +129,20 @@ def _unreadable(files: FileSet, reason: str) -> str:
 
 
 def _corrupt(
-    path: Path, decided_by: str, reason: str, findings: Findings | None = None
+    path: Path, decided_by: str, reason: str, findings: Findings | None = None, deep: bool = False
 ) -> Diagnosis:
     findings = findings or Findings([reason], 1)
     headline = f"{counted(findings.total, 'problem')} ({decided_by})"
     if reason:
         headline = "cannot be opened" if decided_by == "open" else "files missing or empty"
+    # A repair must look as closely as this check did, or it may find nothing to do.
+    repair = command("storemend", "doctor", "--repair", *["--deep"] * deep, path)
+    files = FileSet.of(path)
     return Diagnosis(
         path,
         "corrupt",
         f"corrupt: {headline}",
-        command("storemend", "doctor", "--repair", path),
+        files.salvage_command() if files.is_moved_aside else repair,
         decided_by,
         tuple(findings.problems),
         findings.total,

@@ -17,14 +17,14 @@ from .apps import Found
 from .checks import Check
 from .connections import worker_threads
 from .diagnosis import Diagnosis, check_store
-from .errors import StoremendError, explained
+from .errors import NoSpaceError, StoremendError, explained
 from .fileset import FileSet
 from .ledgers import Migrations, read_migrations
 from .progress import Progress
 from .reading import reading
 from .repair_record import read_record
 from .surroundings import Fault
-from .text import counted
+from .text import command, counted
 
 ENTRY_POINT = "storemend.checks"
 _ID, _TITLE = "store-integrity", "store integrity"
@@ -67,12 +67,15 @@ def checks_of(found: Found, diagnosis: Diagnosis) -> list[Check]:
     notes, faults = list(diagnosis.notes), list[Fault | None]()
     with suppress(OSError):  # Whatever is unreadable here has made the diagnosis inconclusive.
         try:
-            record = read_record(store.main)
+            with explained():
+                record = read_record(store.main)
             if diagnosis.ok:
                 faults.append(surroundings.interruption_fault(record))
                 notes += surroundings.leftovers(record)
+                notes += () if store.size() else surroundings.backup_to_fill(store)
         except StoremendError as error:
-            faults.append(surroundings.unreadable_record(error))
+            if diagnosis.state != "inconclusive":
+                faults.append(surroundings.unreadable_record(error))
         if diagnosis.state in ("healthy", "corrupt"):
             faults += [surroundings.access_fault(store), surroundings.space_fault(store)]
         if diagnosis.state == "healthy":
@@ -149,12 +152,11 @@ def repaired(
     try:
         done = repair_store(found.path, progress=progress, **options)
     except StoremendError as error:
-        summary = f"not repaired: {error}"
-        return [
-            Check(
-                _ID, _TITLE, False, summary, error.next_action, (), *problems, details, found.path
-            )
-        ]
+        summary, way_on = f"not repaired: {error}", error.next_action
+        if isinstance(error, NoSpaceError):
+            elsewhere = command("storemend", "salvage", found.path, "-o", "OTHER-DISK/salvaged.db")
+            way_on = f"Free some space and try again, or salvage to another disk: {elsewhere}"
+        return [Check(_ID, _TITLE, False, summary, way_on, (), *problems, details, found.path)]
     if checks and not done.quarantined:
         return checks_of(found, check_store(found.path))
     details["repair"] = done

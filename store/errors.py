@@ -39,7 +39,7 @@ class NoSpaceError(StoremendError):
 
 
 FREE_SPACE = "Free some disk space, then run the same command again."
-_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _CHECK_ACCESS = "Check the owner and permissions, then run the same command again."
 _CHECK_DISK = "The disk may be failing: copy the folder to another disk and run the command there."
 _NEXT_ACTIONS = {
@@ -58,7 +58,7 @@ def explain(error: OSError | apsw.Error) -> StoremendError:
         cause = error.strerror or str(error)
         if isinstance(error.filename, str | bytes | os.PathLike):
             cause = f"{os.fsdecode(error.filename)}: {cause}"
-        if error.errno in _NO_SPACE:
+        if error.errno in NO_SPACE:
             return NoSpaceError(cause, FREE_SPACE)
         fallback = "Remove the cause, then run the same command again."
         return StoremendError(cause, _NEXT_ACTIONS.get(error.errno or 0, fallback))

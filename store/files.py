@@ -17,7 +17,7 @@ from itertools import count
 from pathlib import Path
 
 from . import system
-from .errors import FREE_SPACE, NoSpaceError, StoreBusyError
+from .errors import FREE_SPACE, NO_SPACE, NoSpaceError, StoreBusyError
 
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
 _SCRATCH = re.compile(r"\.storemend-partial-(\d+)-\d+(-journal|-wal|-shm)?")
@@ -92,6 +92,10 @@ def scratch(folder: Path) -> Iterator[Path]:
     try:
         create(path)
         yield path
+    except OSError as error:
+        if error.filename in (path, str(path)) or (error.errno in NO_SPACE and not error.filename):
+            error.filename = str(folder)  # The user knows the folder, and not our name in it.
+        raise
     finally:
         _remove_scratch(path)
 
@@ -121,7 +125,8 @@ def sweep(folder: Path) -> None:
     with suppress(OSError):
         for name in os.listdir(folder):
             if (match := _SCRATCH.fullmatch(name)) and not system.is_running(int(match[1])):
-                os.unlink(folder / name)
+                with suppress(OSError):  # It may be another user's.
+                    os.unlink(folder / name)
 
 
 def publish(finished: Path, target: Path) -> None:

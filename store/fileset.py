@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
+
+from .text import command
 
 SIDECARS = ("-wal", "-shm", "-journal")
 ENDINGS = ("", *SIDECARS)
 MAGIC = b"SQLite format 3\0"
 # Ours is `.corrupt-<seconds>`; apps and people use the others.
 DAMAGED = "corrupt|malformed|broken|quarantine"
+_QUARANTINE = re.compile(r".\.corrupt-\d[\d.]*$")
 _MOVED_ASIDE = re.compile(rf"(.+?)([.-](?:{DAMAGED}|bak|backup|replaced|undone).*)", re.S)
 
 
@@ -44,6 +48,19 @@ class FileSet(NamedTuple):
         """The name that the store had before it was moved aside, if it was."""
         match = None if self.suffix else _MOVED_ASIDE.fullmatch(self.store.name)
         return self.store.with_name(match[1]) if match else self.store
+
+    @property
+    def is_moved_aside(self) -> bool:
+        """Whether it is a quarantine, or a set whose sidecars are renamed along with it."""
+        return bool(self.suffix or _QUARANTINE.search(self.store.name))
+
+    def salvage_command(self) -> str:
+        """For a set that was moved aside: into a free name, which the doctor then notices."""
+        tail = self.main.name.removeprefix(self.original.name)
+        first = f"{self.original}.salvaged-{re.sub(r'^.[a-z]+[._-]?', '', tail) or 1}"
+        names = (f"{first}.{n}" if n > 1 else first for n in count(1))
+        output = Path(next(name for name in names if not os.path.lexists(name)))
+        return command("storemend", "salvage", self.main, "-o", output)
 
     @property
     def wal(self) -> Path:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import wraps
+from os import PathLike
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
@@ -26,7 +27,7 @@ def isolated(
 ) -> Callable[Concatenate[StrPath, P], T]:
     @wraps(function)
     def call(path: StrPath, /, *arguments: P.args, **options: P.kwargs) -> T:
-        paths = [Path(v) for v in (path, *options.values()) if isinstance(v, str | Path)]
+        paths = [Path(v) for v in (path, *options.values()) if isinstance(v, str | PathLike)]
         if not any(system.is_open_here(name) for p in paths for name in FileSet.of(p).names()):
             return function(path, *arguments, **options)
         options.pop("progress", None)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import os
-import stat
 from pathlib import Path
 
 from . import files
+from .access import copy_access
 from .checks import Check
 from .errors import StoremendError, explained
 from .swapping import free_stamp
@@ -66,11 +66,10 @@ def config_check(state: Path, *, fix: bool) -> Check | None:
 
 def _restore(config: Path, good: Path) -> str:
     aside = Path(f"{config}.corrupt-{free_stamp(config, 'corrupt')}")
-    status = (config if config.exists() else good).stat()
     files.sweep(config.parent)
     with files.writing(config) as copy:
         copy.write_bytes(good.read_bytes())
-        files.set_access(copy, stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid))
+        copy_access(config if config.exists() else good, copy)
         if not config.exists():
             return f"restored from {good.name}"
         files.move(config, aside)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import errno
 import os
-import stat
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import apsw
 
 from . import system
 from .connections import BUSY_TIMEOUT_MS, READ_ONLY, READ_WRITE, connect, uri
-from .errors import StoreBusyError
+from .errors import StoreBusyError, StoremendError
 from .fileset import FileSet, size_of
+from .text import command
+
+if TYPE_CHECKING:
+    from .engine.wal import Wal
 
 # SQLite's locks are bytes at 1 GiB: pending, reserved, then the shared range.
 LOCK_BYTES = (0x40000000, 512)
@@ -35,11 +37,29 @@ class _Activity(NamedTuple):
     locked_by: int | None
 
 
+def require_plain_files(files: FileSet) -> None:
+    for path in files.present():
+        if path.exists() and not path.is_file():
+            way_on = "Name the database file itself."
+            if path != files.main:
+                way_on = f"Move it away: {command('mv', path, Path(f'{path}.odd'))}"
+            raise StoremendError(f"{path} is not a regular file", way_on)
+
+
+def first_commit(files: FileSet) -> Wal | None:
+    """The WAL as far as its first commit, if it holds one."""
+    if not size_of(files.wal):
+        return None
+    from .engine.wal import read_wal
+
+    with files.wal.open("rb") as file:
+        wal = read_wal(file, stop_at_first_commit=True)
+    return wal if wal and wal.commits else None
+
+
 def _observe(files: FileSet) -> _Activity:
     descriptor = os.open(files.main, os.O_RDONLY | os.O_NONBLOCK)
     try:
-        if not stat.S_ISREG(os.fstat(descriptor).st_mode):
-            raise OSError(errno.EINVAL, "Not a regular file", str(files.main))
         return _Activity(
             os.pread(descriptor, 100, 0),
             system.byte_lock_holder(descriptor, *_SHARED, writers_only=False) is not None,
@@ -51,6 +71,7 @@ def _observe(files: FileSet) -> _Activity:
 
 
 def _wait_until_unlocked(files: FileSet) -> tuple[list[object], _Activity]:
+    require_plain_files(files)
     deadline = time.monotonic() + BUSY_TIMEOUT_MS / 1000
     while True:
         fingerprint, activity = files.fingerprint(), _observe(files)

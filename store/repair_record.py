@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -77,6 +79,9 @@ class Record:
             return False
         return not last.salvaged(self.store).exists() and (last.publishing or not last.outcome)
 
+    def has_merged(self, source: Path) -> bool:
+        return bool(self.merged.get(source.name, {}).get("done"))
+
     def save(self) -> None:
         document = {
             "format_version": FORMAT_VERSION,
@@ -85,6 +90,10 @@ class Record:
             "swap": self.swap and asdict(self.swap),
         }
         files.write_record(self.path, json.dumps(document, indent=2).encode())
+        folder = self.path.parent.stat()
+        if os.getuid() == 0 and folder.st_uid:  # After sudo, the user must still be able to undo.
+            with suppress(OSError):
+                files.set_access(self.path, files.PRIVATE_FILE, (folder.st_uid, folder.st_gid))
 
 
 def record_path(store: Path) -> Path:

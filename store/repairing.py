@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import os
-import stat
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import files
+from .access import copy_access
 from .backup_records import list_backups
 from .custody import custody, require_unused
 from .diagnosis import check_store
@@ -59,6 +58,9 @@ def repair_store(
         if diagnosis.state == "inconclusive":
             raise StoremendError(diagnosis.summary, diagnosis.next_action or QUIT_THE_APP)
         if diagnosis.state == "corrupt":
+            if (moved := FileSet.of(live.main)).is_moved_aside:
+                why = f"{live.main} has been moved aside already, and stays as it is"
+                raise StoremendError(why, moved.salvage_command())
             require_unused(live)
             if live.fingerprint() != fingerprint:
                 raise StoreChangingError(f"{live.main} changed while it was checked", QUIT_THE_APP)
@@ -150,11 +152,11 @@ def _require_verified(record: Record) -> None:
 def _reinstate(record: Record, done: Repair) -> Repair:
     store, last = record.store, record.history[-1]
     salvaged = FileSet(last.salvaged(store))
-    status = last.files(store).present()[0].stat()
-    files.set_access(salvaged.main, stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid))
+    copy_access(last.files(store).present()[0], salvaged.main)
     history = [*record.history[:-1], replace(last, reinstated=True)]
     fresh = swap(record, f".replaced-{free_stamp(store, 'replaced')}", salvaged, history)
-    merge = command("storemend", "merge", fresh[0], "--into", store) if fresh else None
+    with_database = fresh and fresh[0].name.startswith(f"{store.name}.replaced-")
+    merge = command("storemend", "merge", fresh[0], "--into", store) if with_database else None
     return replace(
         done,
         summary=f"{done.summary}; the salvage is in place",

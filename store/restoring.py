@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import stat
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import files, system
+from .access import copy_access, require_writable
 from .backup_records import Backup, list_backups
 from .backups import create_backup, unpack_verified
 from .connections import open_for_writing
@@ -20,6 +20,7 @@ from .errors import StoreCorruptError, StoremendError, explained
 from .fileset import FileSet
 from .isolation import StrPath, isolated
 from .progress import Progress, silent
+from .reading import require_plain_files
 from .repair_record import Quarantine, read_record
 from .swapping import finish_swap, free_stamp, swap
 from .text import command
@@ -45,6 +46,8 @@ def restore_backup(
     choices = [Path(backup).absolute()] if backup else [b.path for b in list_backups(store)]
     if not choices:
         raise StoremendError(f"there is no backup of {store}", "storemend backup list")
+    require_plain_files(live)
+    require_writable(store.parent)
     files.make_folder(store.parent)
     with custody(live), files.scratch(store.parent) as plain:
         record = read_record(store)
@@ -53,13 +56,15 @@ def restore_backup(
         chosen, skipped = _unpack_first_good(choices, plain, progress)
         earlier = record.latest.files(store).present() if record.latest else []
         for model in (*live.present(), *earlier)[:1]:
-            status = model.stat()
-            files.set_access(plain, stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid))
+            copy_access(model, plain)
         files.sync(plain)
         new = Quarantine(
             free_stamp(store, "corrupt"), by="restore", was_healthy=check_store(store).ok
         )
-        history = [*record.history, new] if live.present() else record.history
+        history = list(record.history)
+        if record.awaits_salvage:  # The user chose this way on, so that repair is over.
+            history[-1] = replace(history[-1], by="restore")
+        history += [new] if live.present() else []
         quarantined = swap(record, new.files(store).suffix, FileSet(plain), history)
     return Restoration(store, chosen, tuple(quarantined), skipped)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 from collections.abc import Iterator
@@ -9,9 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from . import files, system
+from .access import barrier_to_writing
 from .errors import StoremendError
 from .fileset import DAMAGED, SIDECARS, FileSet, size_of
 from .ledgers import Migrations
+from .reading import first_commit
 from .repair_record import Record
 from .text import command
 
@@ -32,24 +35,16 @@ def _megabytes(size: int) -> str:
 
 
 def access_fault(store: FileSet) -> Fault | None:
-    """SQLite needs the folder too, for its journal or WAL."""
-    folder = store.main.parent
-    barred = [path for path in (*store.present(), folder) if not os.access(path, os.W_OK)]
-    if not barred:
+    if not (barrier := barrier_to_writing(store.main.parent, store.names())):
         return None
-    if os.statvfs(folder).f_flag & os.ST_RDONLY:
-        why, way_on = "is on a read-only file system", "Mount it for writing, or copy the folder."
-    elif all(path.stat().st_uid == os.getuid() for path in barred):
-        why, way_on = "is read-only", command("chmod", "u+rw", *barred)
-    else:
-        why, way_on = "is another user's", command("sudo", "chown", str(os.getuid()), *barred)
-    return Fault("write-access", "write access", f"{barred[0].name} {why}", way_on)
+    return Fault("write-access", "write access", str(barrier), barrier.next_action)
 
 
 def space_fault(store: FileSet) -> Fault | None:
     if (free := files.free_space(store.main.parent)) >= _LEAST_FREE:
         return None
-    largest = f"{command('du', '-xh', '-d', '2', Path.home())} | sort -h | tail"
+    top = next(p for p in store.main.parents if p == Path.home() or os.path.ismount(p))
+    largest = f"{command('du', '-xh', '-d', '2', top)} | sort -h | tail"
     summary = f"only {_megabytes(free)} are free on its disk, so the app's writes will fail"
     return Fault("free-space", "free space", summary, f"Free some; to see what is large: {largest}")
 
@@ -76,7 +71,32 @@ def interruption_fault(record: Record) -> Fault | None:
     return Fault("unfinished-repair", "repair", "an earlier repair did not finish", again)
 
 
+def _wal_starts_well(store: FileSet) -> bool:
+    """A look at the header alone, for a first commit may be gigabytes long."""
+    if not size_of(store.wal):
+        return True
+    from .engine.wal import HEADER_SIZE, read_wal
+
+    with store.wal.open("rb") as file:
+        return read_wal(io.BytesIO(file.read(HEADER_SIZE))) is not None
+
+
+def unread_wal(store: FileSet) -> StoremendError | None:
+    """SQLite takes a WAL with a ruined header for an empty one, and reports nothing."""
+    if _wal_starts_well(store) or not ((wal := first_commit(store)) and wal.header_ruined):
+        return None
+    whole = Path(f"{store.main}.with-wal")
+    salvage = command("storemend", "salvage", store.main, "-o", whole)
+    restore = command("storemend", "backup", "restore", store.main, "--from", whole)
+    return StoremendError(
+        f"the header of {store.wal.name} is ruined, so SQLite would discard the commits in it",
+        f"Keep them before the app starts: {salvage} && {restore}",
+    )
+
+
 def advice(store: FileSet, reclaimable: int) -> Iterator[str]:
+    if warning := unread_wal(store):
+        yield f"{warning}. {warning.next_action}"
     compact, size = command("storemend", "compact", store.main), store.size()
     if (wal := size_of(store.wal)) >= _LARGE:
         yield f"its WAL has grown to {_megabytes(wal)}; quit the app and run: {compact}"
@@ -89,22 +109,39 @@ def advice(store: FileSet, reclaimable: int) -> Iterator[str]:
         yield f"its disk has {_megabytes(free)} free, too little for a repair or a compaction"
 
 
+def backup_to_fill(store: FileSet) -> Iterator[str]:
+    """A store that is gone, or cut to nothing, is to SQLite a new one."""
+    from .backup_records import list_backups
+
+    for backup in list_backups(store.main)[:1]:
+        restore = command("storemend", "backup", "restore", store.main)
+        yield f"there is a backup of it from {backup.created[:10]}: {restore}"
+
+
 def leftovers(record: Record) -> Iterator[str]:
     """History that lies in quarantine, whoever put it there, or in a salvage that waits."""
     store, last = record.store, record.latest
-    settled = {q.files(store).main for q in record.history if q.by == "repair"}
-    settled |= {q.files(store).main for q in record.history if q.was_healthy}
+    settled = {
+        q.files(store).main
+        for q in record.history
+        if q.outcome or q.hopeless or q.was_healthy or (q is last and record.awaits_salvage)
+    }
     for damaged, tail in _quarantines(store):
         salvaged = Path(f"{store}.salvaged-{tail}")
-        if damaged not in settled and not salvaged.exists():
+        if damaged not in settled and not salvaged.exists() and not record.has_merged(damaged):
             rescue = command("storemend", "salvage", damaged, "-o", salvaged)
             yield f"{damaged.name} was moved aside and never salvaged: {rescue}"
+    for fresh in sorted(_beside(store)) if store.exists() else ():
+        is_replaced = re.fullmatch(rf"{re.escape(store.name)}\.replaced-[\d.]+", fresh.name)
+        if is_replaced and FileSet.of(fresh).size() and not record.has_merged(fresh):
+            merge = command("storemend", "merge", fresh, "--into", store)
+            yield f"what the app saved after a repair waits in {fresh.name}: {merge}"
     ours = last.salvaged(store) if last else None
     for salvaged in sorted(_beside(store)):
         tail = salvaged.name.removeprefix(f"{store.name}.salvaged-")
         if tail == salvaged.name or re.search(r"\.aside|-(wal|shm|journal)$", tail):
             continue
-        if salvaged.name in record.merged or (last and salvaged == ours and not last.usable):
+        if record.has_merged(salvaged) or (last and salvaged == ours and not last.usable):
             continue
         if store.exists():
             way_on = command("storemend", "merge", salvaged, "--into", store)

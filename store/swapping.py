@@ -13,6 +13,7 @@ from itertools import count
 from pathlib import Path
 
 from . import files
+from .access import require_writable
 from .custody import locked_out, require_one_name, require_unused
 from .errors import StoremendError
 from .fileset import ENDINGS, FileSet
@@ -35,6 +36,7 @@ def swap(
 ) -> list[Path]:
     """Returns where the store's files went. If a rename fails, all are put back."""
     live, aside = FileSet(record.store), FileSet(record.store, away)
+    require_writable(record.store.parent)
     require_one_name(live)
     with ExitStack() as locks:
         for locked in (live, arriving) if arriving else (live,):
@@ -43,6 +45,8 @@ def swap(
         plan = Swap(away, _endings(live), names, record.history)
         moves = [(live.member(e), aside.member(e)) for e in reversed(plan.leaving)]
         had_record, done = record.path.exists(), list[tuple[Path, Path]]()
+        for receipt in record.merged.values():
+            receipt["done"] = False  # The store that arrives may lack those rows.
         try:
             record.history, record.swap = history, plan
             record.save()

@@ -32,6 +32,8 @@ def command(*words: str | Path) -> str:
 
 def _path_word(path: Path) -> str:
     path, home = path.absolute(), Path.home()
+    if path == home:
+        return "~"
     if home in path.parents and home != home.parent:
         return "~/" + _word(str(path.relative_to(home)))
     return _word(str(path))

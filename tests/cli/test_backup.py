@@ -1,3 +1,4 @@
+import ctypes  # noqa: F401  Python's own files may be out of another user's reach.
 import json
 import os
 import stat
@@ -7,7 +8,7 @@ import pytest
 import zstandard
 
 from corpora.truth import Truth
-from storemend.store import list_backups
+from storemend.store import StoremendError, create_backup, list_backups
 from tests.stores import (
     NOTES,
     NUMBERS,
@@ -19,7 +20,7 @@ from tests.stores import (
     realistic,
     ruin_header,
 )
-from tests.support import contents, snapshot, storemend
+from tests.support import NOBODY, as_nobody, contents, next_action, paste, snapshot, storemend
 
 TRANSFERS = """
 while True:
@@ -128,3 +129,76 @@ def test_compaction_refuses_a_damaged_store(tmp_path):
     before = contents(tmp_path)
     result = storemend("compact", store)
     assert result.code == 1 and "doctor --repair" in result.err and contents(tmp_path) == before
+
+
+def test_ctrl_c_while_compressing_is_not_hidden_by_zstd():
+    def interrupt(stage, done, total):
+        if stage == "Compressing":
+            raise KeyboardInterrupt
+
+    store = make("s.db", "CREATE TABLE t AS SELECT zeroblob(3000000)")
+    with pytest.raises(KeyboardInterrupt):
+        create_backup(store, progress=interrupt)
+    assert not list_backups(store)
+
+
+def test_a_folder_is_never_taken_for_the_store_to_restore():
+    store = make("app/s.db")
+    result = storemend("backup", "restore", "app", "--from", make("other.db"))
+    assert result.code == 1 and "not a regular file" in result.err and store.is_file()
+
+
+def test_a_store_out_of_reach_does_not_stop_the_backups_of_the_others(public_folder):
+    barred = make(public_folder / ".hermes/state.db").parent
+    make(public_folder / ".bonsai/bonsai.db")
+    os.chown(public_folder, NOBODY if os.getuid() == 0 else -1, -1)
+    barred.chmod(0)
+    results = storemend("backup", "create", "--json", before=as_nobody).json["results"]
+    barred.chmod(0o700)
+    assert [Path(r["path"]).name for r in results if r["ok"]] == ["bonsai.db"] and len(results) > 1
+
+
+def test_a_read_only_store_is_not_blamed_on_the_disk(public_folder):
+    store = make(public_folder / "s.db")
+    for path in (store, public_folder):
+        os.chown(path, NOBODY if os.getuid() == 0 else -1, -1)
+    store.chmod(0o444)
+    result = storemend("compact", store, before=as_nobody)
+    assert "is read-only" in result.err and paste(next_action(result)).code == 0
+    assert storemend("compact", store, before=as_nobody).code == 0
+
+
+def test_commits_behind_a_ruined_wal_header_are_never_discarded():
+    store = make("s.db", f"PRAGMA journal_mode=WAL; {NOTES}")
+    make(store, "INSERT INTO notes VALUES (900, 'a'); INSERT INTO notes VALUES (901, 'b')", None, 1)
+    rows = all_rows(store)
+    overwrite("s.db-wal", 0, bytes(32))
+    before = snapshot(Path())
+    for words in (["compact"], ["merge", make(Path.home() / "old.db"), "--into"]):
+        refused = storemend(*words, store)
+        assert refused.code == 1 and snapshot(Path()) == before
+    (note,) = [line for line in storemend("doctor", store).out.splitlines() if "discard" in line]
+    assert paste(note).code == 0 and all_rows(store) == rows
+
+
+def test_a_negative_number_to_keep_removes_nothing():
+    made = [create_backup(make("s.db"))]
+    with pytest.raises(StoremendError):
+        create_backup("s.db", keep=-1)
+    assert list_backups("s.db") == made
+
+
+def test_the_copy_that_a_killed_verification_left_is_removed(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    (tmp_path / ".storemend-partial-99999999-0").touch()
+    create_backup(make("s.db"), verify=True)
+    assert not os.listdir(tmp_path)
+
+
+def test_a_store_cut_to_nothing_leads_to_its_backup():
+    rows = all_rows(store := make("s.db"))
+    create_backup(store)
+    store.write_bytes(b"")
+    result = storemend("doctor", store)
+    (note,) = [line for line in result.out.splitlines() if "a backup" in line]
+    assert "ok (empty)" in result.out and paste(note).code == 0 and all_rows(store) == rows

@@ -17,7 +17,7 @@ from tests.stores import (
     spoil,
     zero_pages,
 )
-from tests.support import as_nobody, next_action, paste, snapshot, storemend
+from tests.support import NOBODY, as_nobody, next_action, paste, snapshot, storemend
 
 
 def test_a_healthy_store_passes(tmp_path):
@@ -166,3 +166,26 @@ def test_lint_refuses_whatever_would_write(tmp_path, flag):
     assert storemend("doctor", "--lint", "--non-interactive", store).code == 1
     assert storemend("doctor", "--lint", flag, store).code == 2
     assert os.listdir(tmp_path) == ["store.db"]
+
+
+@pytest.mark.parametrize("barred", ["app", "app/s.db", "app/s.db-wal"])
+def test_what_cannot_be_read_comes_with_the_command_that_opens_it(public_folder, barred):
+    store = make(public_folder / "app/s.db", f"PRAGMA journal_mode=WAL; {NOTES}", keep_wal=True)
+    for path in public_folder.rglob("*"):
+        os.chown(path, NOBODY if os.getuid() == 0 else -1, -1)
+    Path(barred).chmod(0)
+    result = storemend("doctor", store, before=as_nobody)
+    assert f"{barred} is unreadable" in result.out and paste(next_action(result)).code == 0
+    assert storemend("doctor", store, before=as_nobody).code == 0
+
+
+def test_a_folder_at_a_sidecars_name_is_not_blamed_on_the_disk():
+    store = make("s.db")
+    os.mkdir("s.db-wal")
+    result = storemend("doctor", store)
+    assert result.code == 1 and "s.db-wal is not a regular file" in result.out
+
+
+def test_a_link_to_nowhere_is_pointed_out():
+    os.symlink("unmounted/s.db", "s.db")
+    assert "unmounted/s.db, which is not there" in storemend("doctor", "s.db").out

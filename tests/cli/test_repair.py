@@ -1,5 +1,9 @@
+import concurrent.futures.thread  # noqa: F401
+import ctypes  # noqa: F401  Python's own files may be out of another user's reach.
+import errno
 import os
 import stat
+import subprocess
 import time
 from pathlib import Path
 
@@ -7,7 +11,7 @@ import pytest
 
 from storemend.store import files, system
 from tests.stores import all_rows, app_running, make, query, realistic, ruin_header
-from tests.support import NOBODY, contents, next_action, paste, snapshot, storemend
+from tests.support import NOBODY, as_nobody, contents, next_action, paste, snapshot, storemend
 
 NOW = 1769472000
 
@@ -191,3 +195,69 @@ def test_a_record_cannot_lead_out_of_its_folder(broken, tmp_path):
     )
     result = storemend("doctor", "--repair", store)
     assert result.code == 1 and "is damaged" in result.out and victim.exists()
+
+
+def test_a_quarantine_is_salvaged_and_never_parted_from_its_wal(broken):
+    store, rows = broken
+    for name in visible(store.parent):
+        store.with_name(name).rename(store.with_name(f"{name}.corrupt-5"))
+    before = snapshot(store.parent)
+    refused = storemend("doctor", "--repair", f"{store}.corrupt-5")
+    assert refused.code == 1 and snapshot(store.parent) == before
+    assert next_action(storemend("doctor", f"{store}.corrupt-5")) == next_action(refused)
+    assert paste(next_action(refused)).code == 0 and all_rows(f"{store}.salvaged-5") == rows
+
+
+def test_a_folder_that_cannot_be_written_is_named_with_its_remedy(public_folder):
+    store = ruin_header(make(public_folder / "app/s.db"))
+    for path in (store, store.parent):
+        os.chown(path, NOBODY if os.getuid() == 0 else -1, -1)
+    store.parent.chmod(0o555)
+    result = storemend("doctor", "--repair", store, before=as_nobody)
+    assert "app is read-only" in result.out and paste(next_action(result)).code == 0
+    assert storemend("doctor", "--repair", store, before=as_nobody).code == 0
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="needs two users")
+def test_the_user_can_undo_a_repair_made_with_sudo(public_folder):
+    store = ruin_header(make(public_folder / "app/s.db"))
+    before = store.read_bytes()
+    for path in (store, store.parent):
+        os.chown(path, NOBODY, NOBODY)
+    assert storemend("doctor", "--repair", "--reinstate", store).code == 0
+    assert storemend("undo", store, before=as_nobody).code == 0 and store.read_bytes() == before
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="needs two users")
+def test_an_owner_that_cannot_be_given_is_explained(public_folder):
+    store = ruin_header(make(public_folder / "app/s.db"))
+    os.chown(store.parent, NOBODY, NOBODY)
+    result = storemend("doctor", "--repair", "--reinstate", store, before=as_nobody)
+    assert result.code == 1 and "only root" in result.out
+    subprocess.run(["bash", "-c", next_action(result).rpartition("sudo ")[2]], check=True)
+    assert storemend("reinstate", store, before=as_nobody).code == 0
+
+
+def test_a_disk_without_room_for_the_record_is_named_and_the_store_stays(broken):
+    def full():
+        def refuse(path, data):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+        Path.write_bytes = refuse
+
+    store, _ = broken
+    before = visible(store.parent)
+    result = storemend("doctor", "--repair", store, before=full)
+    assert f"{store.parent}: No space" in result.out and "storemend salvage" in next_action(result)
+    assert visible(store.parent) == before
+
+
+def test_a_salvage_made_on_another_disk_ends_the_repair(broken, tmp_path):
+    def full():
+        files.free_space = lambda folder: 4096
+
+    store, rows = broken
+    (tmp_path / "OTHER-DISK").mkdir()
+    stopped = storemend("doctor", "--repair", store, before=full)
+    assert paste(next_action(paste(next_action(stopped), cwd=tmp_path))).code == 0
+    assert storemend("doctor", store).code == 0 and all_rows(store) == rows
