@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
+import os
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import apsw
 
 from . import files
 from .backups import create_backup, sha256_of
 from .connections import bounded, open_for_writing, rows
-from .custody import custody, require_unused
+from .custody import custody, require_fit_for_writing, require_unused
 from .diagnosis import check_store
 from .engine.inserting import bindings
 from .errors import StoreCorruptError, StoremendError, explained
-from .fileset import FileSet
+from .fileset import FileSet, size_of
 from .isolation import StrPath, isolated
 from .merge.matching import Match, Matcher
-from .merge.shapes import refusal, require_same_schema
+from .merge.shapes import OtherVersionError, RivalRowsError, UnsureError, require_same_schema
 from .progress import Progress, silent
 from .reading import reading
 from .repair_record import Record, read_record
 from .text import command, identifier
+
+_MERGED_BEFORE = "it was merged before"
 
 
 @dataclass(frozen=True)
@@ -58,59 +62,93 @@ def merge_stores(
     progress: Progress = silent,
 ) -> Merge:
     """Add the rows of `salvaged` that `into` lacks, or refuse with the reason."""
-    source, live = FileSet.of(Path(salvaged)).main, FileSet.of(Path(into))
-    if source.samefile(live.main):
-        raise StoremendError(f"{source} cannot be merged into itself", "Name two stores.")
+    source, live = FileSet.of(Path(salvaged)), FileSet.of(Path(into))
+    os.stat(source.main)
+    instead = command("storemend", "backup", "restore", live.main, "--from", source.main)
+    if not live.main.exists():
+        raise StoremendError(f"there is no store at {live.main} to merge into", instead)
+    if source.main.samefile(live.main):
+        raise StoremendError(f"{source.main} cannot be merged into itself", "Name two stores.")
+    try:
+        return _merge(source, live, dry_run, keep_new, progress)
+    except UnsureError as why:
+        way_on = f"Keep both files. To use the old history alone: {instead}"
+        if isinstance(why, RivalRowsError):
+            flags = ["--keep-new", *["--dry-run"] * dry_run]
+            again = command("storemend", "merge", source.main, "--into", live.main, *flags)
+            way_on = f"To keep the store's version of such rows, and add the rest: {again}"
+        elif isinstance(why, OtherVersionError):
+            way_on = (
+                "Put the old history in place and start the app, which migrates it. Then merge "
+                f"the store that this quarantines: {instead}"
+            )
+        raise StoremendError(f"nothing was merged: {why}", way_on) from why
+
+
+def _merge(
+    source: FileSet, live: FileSet, dry_run: bool, keep_new: bool, progress: Progress
+) -> Merge:
     with ExitStack() as stack:
         if not dry_run:
             stack.enter_context(custody(live))
-            require_unused(live)
-        _require_healthy(source, live.main)
-        record, digest = read_record(live.main), sha256_of(source)
-        old = stack.enter_context(reading(source))
+            require_fit_for_writing(live)
+        _require_healthy(source.main, live.main)
+        record = read_record(live.main)
+        # Some apps leave everything in the WAL, beside a main file that is always the same.
+        digest = "+".join(sha256_of(path) for path in (source.main, source.wal) if size_of(path))
+        old = stack.enter_context(reading(source.main))
         fingerprint = live.fingerprint()
         with reading(live.main) as new:
             require_same_schema(old, new)
-            if _was_merged(record, source, digest, old, new):
-                return Merge(source, live.main, dry_run, 0, (), notes=("it was merged before",))
-            matcher = Matcher(old, new, keep_new)
-            matcher.run(progress)
-        report = _report(source, live.main, dry_run, matcher)
-        if dry_run or not report.added:
+            if receipt := _receipt_borne_out(record, digest, old, new, progress):
+                report = Merge(source.main, live.main, dry_run, 0, (), notes=(_MERGED_BEFORE,))
+            else:
+                matcher = Matcher(old, new, keep_new)
+                matcher.run(progress)
+                report = _report(source.main, live.main, dry_run, matcher)
+                there = sum(table.already_there for table in report.tables)
+                receipt = {"sha256": digest, "already_there": there, "added": report.added}
+        if dry_run:
             return report
-        files.require_space(live.main.parent, 2 * source.stat().st_size)
-        backup = create_backup(live.main, reason="before a merge", progress=progress)
-        # The receipt comes first: it counts only once the rows bear it out.
-        there = sum(table.already_there for table in report.tables)
-        record.merged[source.name] = {"sha256": digest, "already_there": there}
-        record.save()
-        with closing(open_for_writing(live.main)) as db:
-            _write(db, old, matcher, live, fingerprint, progress)
-    return replace(report, backup=backup.path)
+        record.merged[source.main.name] = receipt
+        if report.added:
+            files.require_space(live.main.parent, 2 * source.size())
+            backup = create_backup(live.main, reason="before a merge", progress=progress)
+            report = replace(report, backup=backup.path)
+            record.save()  # Should we be killed, the rows will tell whether the commit landed.
+            with closing(open_for_writing(live.main)) as db:
+                _write(db, old, matcher, live, fingerprint, progress)
+        if not receipt.get("done"):
+            receipt["done"] = True
+            record.save()
+    return report
 
 
 def _require_healthy(source: Path, store: Path) -> None:
     for path in (source, store):
         diagnosis = check_store(path)
         if diagnosis.state == "corrupt" and path == source:
-            rescue = command("storemend", "salvage", path, "-o", Path(f"{path}.salvaged"))
+            rescue = FileSet.of(path).salvage_command()
             raise StoreCorruptError(f"{path} is {diagnosis.summary}", rescue)
         if not diagnosis.ok:
             raise StoremendError(f"{path}: {diagnosis.summary}", diagnosis.next_action or "")
 
 
-def _was_merged(
-    record: Record, source: Path, digest: str, old: apsw.Connection, new: apsw.Connection
-) -> bool:
+def _receipt_borne_out(
+    record: Record, digest: str, old: apsw.Connection, new: apsw.Connection, progress: Progress
+) -> dict[str, Any] | None:
     """Rows that the app has changed or deleted since a merge must not come a second time."""
     receipts = [r for r in record.merged.values() if r.get("sha256") == digest]
     if not receipts:
-        return False
-    matcher = Matcher(old, new, keep_new=True)
-    matcher.run(silent)
-    there = sum(len(match.present) - match.kept_new for match in matcher.matches.values())
-    before = receipts[0].get("already_there")
-    return isinstance(before, int) and there > before
+        return None
+    receipt, matcher = receipts[0], Matcher(old, new, keep_new=True)
+    before, added = receipt.get("already_there"), receipt.get("added")
+    if not (isinstance(before, int) and isinstance(added, int)):
+        return None
+    matcher.run(progress)
+    arrived = sum(len(m.present) - m.kept_new for m in matcher.matches.values()) - before
+    # The app makes a few of the old rows again by itself, so a few prove no merge.
+    return receipt if arrived > (0 if receipt.get("done") else added // 2) else None
 
 
 def _report(source: Path, store: Path, dry_run: bool, matcher: Matcher) -> Merge:
@@ -122,7 +160,10 @@ def _report(source: Path, store: Path, dry_run: bool, matcher: Matcher) -> Merge
         if m.total
     )
     added = sum(table.added for table in tables)
-    return Merge(source, store, dry_run, added, tables, notes=tuple(matcher.notes))
+    notes = list(matcher.notes)
+    if any(table.kept_new for table in tables):
+        notes.append(f"keep {source.name}: the rows left out are only there")
+    return Merge(source, store, dry_run, added, tables, notes=tuple(notes))
 
 
 def _write(
@@ -153,7 +194,7 @@ def _write(
             with bounded(db):
                 db.execute(f"INSERT INTO {name}({name}) VALUES ('rebuild')")
     except (apsw.ConstraintError, apsw.SQLError, apsw.MismatchError, apsw.InterruptError) as error:
-        raise refusal(f"the store does not accept the old rows: {error}") from error
+        raise UnsureError(f"the store does not accept the old rows: {error}") from error
     files.step("commit", live.main)
     db.execute("COMMIT")
 

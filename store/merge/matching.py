@@ -14,11 +14,18 @@ from ..connections import rows
 from ..engine.inserting import as_stored, bindings, exactly
 from ..engine.records import Text, Value
 from ..engine.virtual import FULL_TEXT, VirtualTable
-from ..errors import StoremendError
 from ..integrity import module_of
 from ..progress import Progress
 from ..text import identifier
-from .shapes import Shape, columns_of, origin_of, read_shapes, refusal, undeclared_references
+from .shapes import (
+    RivalRowsError,
+    Shape,
+    UnsureError,
+    columns_of,
+    origin_of,
+    read_shapes,
+    undeclared_references,
+)
 from .triggers import Triggers
 
 Row = dict[str, Value]
@@ -52,13 +59,18 @@ class Matcher:
         self.encoding = new.pragma("encoding").replace("16", "16-")
         self.triggers = Triggers(new)
         theirs = read_shapes(old)
-        self._shapes = {name: s for name, s in read_shapes(new).items() if name in theirs}
+        self._shapes = {
+            name: shape
+            for name, shape in read_shapes(new).items()
+            if name in theirs and set(shape.columns) == set(theirs[name].columns)
+        }
         self.matches: dict[Shape, Match] = {}
         self.to_rebuild: list[str] = []
         self.notes: list[str] = []
+        self._shapes |= {shape.name.lower(): shape for shape in self._virtual_shapes()}
 
     def run(self, progress: Progress) -> None:
-        for shape in (*self._shapes.values(), *self._virtual_shapes()):
+        for shape in self._shapes.values():
             progress(f"Comparing {shape.name}", 0, 0)
             self.matches[shape] = self._match(shape)
 
@@ -72,7 +84,10 @@ class Matcher:
                 self.notes.append(f"{name} ({table.module}) is not merged: the app must rebuild it")
             elif table.content in (None, f"{name}_content"):
                 keyed = ["rowid", *columns] if table.module in FULL_TEXT else columns
-                yield Shape(name, keyed, unique=[keyed[:1]], is_virtual=True)
+                shape = Shape(name, keyed, unique=[keyed[:1]], is_virtual=True)
+                if holder := self.triggers.rowids.get(name.lower()):
+                    shape.points_at["rowid"] = holder
+                yield shape
             else:
                 self.to_rebuild.append(name)
 
@@ -138,10 +153,9 @@ class Matcher:
         """A row that the app has made again differs in its times alone."""
         odd = [c for c in compared if row[c] != rival[c] and not _TIME.search(c)]
         if odd and not self._keep_new:
-            raise StoremendError(
-                f"nothing was merged: both stores have a row of {shape.name} with one key and "
-                f"another {odd[0]}, and no foreign key explains it",
-                "To keep the store's version of such rows, and add the rest, add --keep-new.",
+            raise RivalRowsError(
+                f"both stores have a row of {shape.name} with one key and another {odd[0]}, "
+                "and no foreign key explains it"
             )
         return bool(odd)
 
@@ -167,7 +181,7 @@ class Matcher:
         if colliding or any(old != new for old, new in match.same_as.items()):
             for other, column in undeclared_references(self._shapes, shape):
                 if any(True for _ in self._keys(self._old, other, column)):
-                    raise refusal(
+                    raise UnsureError(
                         f"keys of {shape.name} collide, and {other.name}.{column} seems to hold "
                         "them without a foreign key, so it could not follow their new values"
                     )
@@ -175,7 +189,7 @@ class Matcher:
             return 0
         shift = int(max(taken)) + 1 - int(min(used))
         if max(used) + shift >= 2**63:
-            raise refusal(f"keys of {shape.name} collide, and are too large to be moved")
+            raise UnsureError(f"keys of {shape.name} collide, and are too large to be moved")
         return shift
 
     def _keys(self, db: apsw.Connection, shape: Shape, column: str) -> apsw.Cursor:

@@ -9,9 +9,9 @@ import apsw
 
 from ..connections import rows
 from ..engine.orphans import foreign_keys
-from ..errors import StoremendError
 from ..integrity import virtual_tables
 from ..ledgers import read_migrations
+from ..text import identifier
 
 Column = tuple[str, str]
 """A table and one of its columns, both in lower case."""
@@ -30,12 +30,16 @@ class Shape:
     is_virtual: bool = False
 
 
-def refusal(why: str) -> StoremendError:
-    return StoremendError(
-        f"nothing was merged: {why}",
-        "Keep both files. To use the old history alone, put the salvage in the store's place with "
-        "`storemend backup restore STORE --from SALVAGED`.",
-    )
+class UnsureError(Exception):
+    """Why the stores cannot be merged."""
+
+
+class OtherVersionError(UnsureError):
+    """The app's own migration may make the schemas agree."""
+
+
+class RivalRowsError(UnsureError):
+    """Both stores have a row under one key."""
 
 
 def read_shapes(db: apsw.Connection) -> dict[str, Shape]:
@@ -116,33 +120,39 @@ def undeclared_references(shapes: dict[str, Shape], parent: Shape) -> list[tuple
     """Columns that, going by their names, hold the table's keys without saying so."""
     plural = parent.name.lower()
     singular = re.sub(r"ies$", "y", plural).removesuffix("s")
-    pattern = re.compile(rf"(^|_)({re.escape(singular)}|{re.escape(plural)})(_?(row)?id)?$")
+    named = rf"(^|_)({re.escape(singular)}|{re.escape(plural)})"
     return [
         (shape, column)
         for shape in shapes.values()
         for column in shape.columns
         if column not in shape.points_at and (shape, column) != (parent, parent.own_key)
-        if pattern.search(column) or (shape is parent and column in ("parent", "parent_id"))
+        if re.search(rf"{named}(_?(row)?id)?$", column)
+        or (shape is parent and column in ("parent", "parent_id"))
+        or (shape.is_virtual and column == "rowid" and re.search(f"{named}(_|$)", shape.name, re.I))
     ]
 
 
 def require_same_schema(old: apsw.Connection, new: apsw.Connection) -> None:
+    theirs, ours = read_shapes(old), read_shapes(new)
+    if theirs and not ours:
+        raise UnsureError("the store has no tables")
     if old.pragma("encoding") != new.pragma("encoding"):
-        raise refusal("the two stores keep their text in different encodings")
+        raise UnsureError("the two stores keep their text in different encodings")
+    if theirs and theirs.keys().isdisjoint(ours):
+        raise UnsureError("the two stores have no table in common")
     # A salvage whose header was lost has 0, and then the columns must decide alone.
-    for what, theirs, ours in (
+    for what, was, now in (
         ("user_version", old.pragma("user_version"), new.pragma("user_version")),
         ("schema version", read_migrations(old).version, read_migrations(new).version),
     ):
-        if theirs and theirs != ours:
-            raise StoremendError(
-                f"nothing was merged: the salvage has {what} {theirs}, and the store {ours}",
-                "Let the app migrate the older one (`storemend backup restore STORE --from "
-                "SALVAGED`, then start the app), and merge the quarantined store into it.",
-            )
-    theirs, ours = read_shapes(old), read_shapes(new)
+        if was and was != now:
+            raise OtherVersionError(f"the salvage has {what} {was}, and the store {now or 'none'}")
     for name, shape in theirs.items():
+        # Apps make some tables only when they first need them.
+        if not rows(old, f"SELECT 1 FROM {identifier(shape.name)} LIMIT 1"):
+            continue
         if name not in ours:
-            raise refusal(f"the store has no table {shape.name}, so the schemas differ")
+            raise OtherVersionError(f"the store has no table {shape.name}, so the schemas differ")
         if odd := set(shape.columns) ^ set(ours[name].columns):
-            raise refusal(f"only one of the stores has the column {shape.name}.{min(odd)}")
+            column = f"{shape.name}.{min(odd)}"
+            raise OtherVersionError(f"only one of the stores has the column {column}")

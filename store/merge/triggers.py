@@ -27,6 +27,7 @@ _COUNTS = re.compile(
 )
 _INSERT = re.compile(rf"\bINTO\s+{_NAME}", re.I)
 _UNSAFE = re.compile(r"\bDELETE\s+FROM\s+" + _NAME, re.I)
+_BY_ROWID = re.compile(rf"\bFROM\s+{_NAME}\s+WHERE\s+(?:rowid|docid)\s*=\s*old\.{_NAME}", re.I)
 
 
 class Triggers:
@@ -35,8 +36,12 @@ class Triggers:
         self.counters: set[Column] = set()
         self.fed: set[str] = set()
         """The virtual tables that triggers fill."""
+        self.rowids: dict[str, Column] = {}
+        """By virtual table, the column that a trigger takes for its rowid."""
         self._useful: list[str] = []
-        for (sql,) in rows(db, "SELECT sql FROM sqlite_schema WHERE type='trigger'"):
+        for owner, sql in rows(db, "SELECT tbl_name, sql FROM sqlite_schema WHERE type='trigger'"):
+            for table, column in _BY_ROWID.findall(sql):
+                self.rowids[table.lower()] = (owner.lower(), column.lower())
             deleting = {name.lower() for name in _UNSAFE.findall(sql)} - self._virtual
             if deleting or not _ON_INSERT.search(sql):
                 continue

@@ -1,8 +1,8 @@
 import pytest
 
 from storemend.store import check_store, list_backups
-from tests.stores import all_rows, make, query, realistic
-from tests.support import contents, snapshot, storemend
+from tests.stores import all_rows, make, query, realistic, ruin_header
+from tests.support import contents, next_action, paste, snapshot, storemend
 
 THREADS = """
 CREATE TABLE project(id INTEGER PRIMARY KEY, path TEXT UNIQUE, created_at, threads DEFAULT 0);
@@ -118,5 +118,68 @@ def test_what_is_unsure_is_refused_with_the_reason(pair, in_old, in_new, why):
     result = storemend("merge", old, "--into", new)
     assert result.code == 1 and why in result.err and before <= contents(new.parent)
     if why == "--keep-new":
-        assert storemend("merge", old, "--into", new, why).code == 0
+        assert "left out are only there" in paste(next_action(result)).out
         assert query(new, "SELECT v FROM kv") == [(2,)]
+    else:
+        assert paste(next_action(result)).code == 0 and all_rows(new) == all_rows(old)
+
+
+SEARCH = """CREATE TABLE lines(id INTEGER PRIMARY KEY, author);
+CREATE VIRTUAL TABLE {index} USING fts5(body);
+INSERT INTO lines VALUES (1, '{name}'), (2, '{name} too');
+INSERT INTO {index}(rowid, body) SELECT id, 'by ' || author FROM lines;"""
+DELETING = """CREATE TRIGGER gone AFTER DELETE ON lines BEGIN
+  DELETE FROM search WHERE rowid = OLD.id; END"""
+
+
+def test_a_full_text_table_that_the_app_fills_follows_the_key_in_its_trigger():
+    old, new = (make(n, SEARCH.format(name=n, index="search") + DELETING) for n in ("old", "new"))
+    assert storemend("merge", old, "--into", new).code == 0
+    assert query(new, "SELECT id, author, body FROM lines JOIN search ON search.rowid = id") == [
+        (1, "new", "by new"),
+        (2, "new too", "by new too"),
+        (3, "old", "by old"),
+        (4, "old too", "by old too"),
+    ]
+
+
+def test_keys_do_not_move_away_from_a_full_text_table_that_cannot_follow():
+    old, new = (make(n, SEARCH.format(name=n, index="lines_fts")) for n in ("old", "new"))
+    result = storemend("merge", old, "--into", new, "--keep-new")
+    assert result.code == 1 and "lines_fts.rowid" in result.err
+
+
+def test_an_empty_table_that_the_app_has_not_made_yet_is_no_obstacle(pair):
+    old, new = make(pair[0], "CREATE TABLE later(a)"), pair[1]
+    assert storemend("merge", old, "--into", new, "--json").json["added"] == 7
+
+
+def test_with_no_store_yet_the_next_action_puts_the_salvage_in_place(pair):
+    old, new = pair
+    new.unlink()
+    assert paste(next_action(storemend("merge", old, "--into", new))).code == 0
+    assert all_rows(new) == all_rows(old)
+
+
+def test_the_doctor_notes_waiting_history_until_a_merge_has_landed(pair):
+    old, new = pair
+    old = old.rename(f"{new}.salvaged-1")
+    make(new, "CREATE UNIQUE INDEX one ON thread(length(title))")
+    assert storemend("merge", old, "--into", new).code == 1
+    assert "history waits" in storemend("doctor", new).out
+    # One old row that the app makes again is no sign of an earlier merge.
+    make(new, "DROP INDEX one; INSERT INTO audit VALUES ('old')")
+    assert storemend("merge", old, "--into", new, "--json").json["added"] == 6
+    assert "history waits" not in storemend("doctor", new).out
+    storemend("backup", "restore", new)
+    assert "history waits" in storemend("doctor", new).out
+
+
+def test_the_doctor_notes_the_store_that_a_reinstated_salvage_displaced(pair):
+    store, fresh = pair
+    storemend("doctor", "--repair", ruin_header(store))
+    fresh.rename(store)
+    storemend("reinstate", store)
+    (note,) = [line for line in storemend("doctor", store).out.splitlines() if "waits" in line]
+    assert paste(note).code == 0 and "waits" not in storemend("doctor", store).out
+    assert query(store, "SELECT title FROM thread") == [("old",), ("new",)]
