@@ -68,6 +68,11 @@ def _for_each(
         sys.exit(1)
 
 
+def _stores(paths: Sequence[Path]) -> Sequence[Path | None]:
+    """A folder stands for the stores in it, as it does for `create`. None stands for all."""
+    return [found.path for found in apps.chosen(paths, ())] if paths else [None]
+
+
 def _may_exist(path: Path) -> bool:
     """A store that is out of reach is one failure, and no reason to skip the others."""
     try:
@@ -99,11 +104,11 @@ def create(paths: tuple[Path, ...], verify: bool, keep: int | None, as_json: boo
 @json_option
 def list_(paths: tuple[Path, ...], as_json: bool) -> None:
     """Show the backups, newest first."""
-    backups = [backup for path in paths or [None] for backup in store.list_backups(path)]
+    backups = [backup for path in _stores(paths) for backup in store.list_backups(path)]
     if as_json:
         emit_json({"schema_version": JSON_SCHEMA_VERSION, "backups": backups})
     elif not backups:
-        say("  No backups yet. To make them: storemend backup create")
+        say(f"  No backups yet. To make them: {pasteable('storemend', 'backup', 'create', *paths)}")
     for path in dict.fromkeys(backup.store for backup in backups) if not as_json else ():
         say(f"  {shown(path)}")
         rows = [
@@ -122,7 +127,7 @@ def verify(paths: tuple[Path, ...], as_json: bool) -> None:
     only_looking()
     chosen = [
         backup
-        for path in paths or [None]
+        for path in _stores(paths)
         for backup in ([path.absolute()] if path and path.suffix == ".zst" else backup_files(path))
     ]
     if not chosen:

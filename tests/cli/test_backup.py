@@ -202,3 +202,10 @@ def test_a_store_cut_to_nothing_leads_to_its_backup():
     result = storemend("doctor", store)
     (note,) = [line for line in result.out.splitlines() if "a backup" in line]
     assert "ok (empty)" in result.out and paste(note).code == 0 and all_rows(store) == rows
+
+
+def test_a_folder_names_the_same_stores_for_every_backup_command():
+    make("app/s.db")
+    assert paste(storemend("backup", "list", "app").out).code == 0
+    assert len(storemend("backup", "list", "app", "--json").json["backups"]) == 1
+    assert storemend("backup", "verify", "app").code == 0
