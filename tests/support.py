@@ -18,6 +18,14 @@ from storemend.cli.main import COMMANDS, main
 
 STOREMEND = str(Path(sys.executable).with_name("storemend"))
 NOBODY = 65534
+IMPORTED_LATE = (
+    "psutil",
+    "zstandard",
+    "humanize",
+    "platformdirs",
+    "ctypes",
+    "concurrent.futures.thread",
+)
 
 
 @dataclass
@@ -111,7 +119,7 @@ def as_nobody():
     if os.getuid() == 0:
         for module in pkgutil.walk_packages(store.__path__, "storemend.store."):
             import_module(module.name)  # Python's own files may be out of reach afterwards.
-        for name in ("psutil", "zstandard", "humanize", "platformdirs", "encodings.utf_16_le"):
+        for name in IMPORTED_LATE:
             import_module(name)
         os.setgid(NOBODY)
         os.setuid(NOBODY)

@@ -110,7 +110,7 @@ def _freeblocks_ending(data: bytes, edge: int, following: int) -> Iterator[int]:
 
 
 def _live(image: Image, data: bytes, found: dict[int, Cell], trust_freeblocks: bool) -> list[Cell]:
-    live, edge, next_free = [], image.format.usable, 0
+    live, edge, next_free = list[Cell](), image.format.usable, 0
     runs, ending = _runs(found.values())
 
     def likelihood(cell: Cell) -> tuple[int, ...]:

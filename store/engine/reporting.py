@@ -105,7 +105,7 @@ def notes(seen: Examination, header_from_donor: bool) -> list[str]:
         said.append("user_version and application_id were lost, and are the donor's")
     elif not header.back_sound:
         said.append("user_version and application_id were lost, and are now 0")
-    if header.back_sound and 0 < header.page_count - image.page_count < 2**28:
+    if header.front_sound and header.back_sound and header.page_count > image.page_count:
         missing = counted(header.page_count - image.page_count, "page")
         said.append(f"the file is {missing} shorter than its header says")
     if image.unreadable_sectors:

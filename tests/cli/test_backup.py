@@ -1,4 +1,3 @@
-import ctypes  # noqa: F401  Python's own files may be out of another user's reach.
 import json
 import os
 import stat

@@ -1,5 +1,3 @@
-import concurrent.futures.thread  # noqa: F401
-import ctypes  # noqa: F401  Python's own files may be out of another user's reach.
 import errno
 import os
 import stat

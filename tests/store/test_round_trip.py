@@ -72,7 +72,8 @@ def test_everything_comes_back(tmp_path, settings, reserved):
     assert facts(tmp_path / "out") == expected
     assert query(tmp_path / "out", "PRAGMA journal_mode") == mode
 
-    salvage_store(ruin_header(store), output=tmp_path / "again")
+    report = salvage_store(ruin_header(store), output=tmp_path / "again")
+    assert report.lossless and not any("shorter" in note for note in report.notes)
     assert facts(tmp_path / "again") == expected
 
     report = salvage_store(overwrite(store, 0, bytes(100)), output=tmp_path / "third")
