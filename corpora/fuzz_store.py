@@ -3,6 +3,7 @@
 python -m corpora.fuzz_store records|pages|wal|journal [libFuzzer options]
 """
 
+import os
 import shutil
 import sys
 import tempfile
@@ -65,6 +66,7 @@ def check_files(files):
     try:
         for ending, data in files.items():
             Path(f"{folder}/db{ending}").write_bytes(data)
+        os.utime(folder / "db", (0, 0))  # Damage in a file written just now is looked at twice.
         diagnosis = check_store(folder / "db", deep=True)
         assert diagnosis.state != "inconclusive", diagnosis.summary
         with suppress(NothingToSalvageError):
