@@ -73,7 +73,7 @@ def rows(db: apsw.Connection, sql: str, *values: Any) -> list[tuple[Any, ...]]:
 
 def run_first_statement(db: apsw.Connection, sql: str) -> str:
     """Run one statement and return its text. SQLite ignores what follows it in a schema too."""
-    seen: list[str] = []
+    sql, seen = sql.partition("\0")[0], list[str]()
 
     def only_first(cursor: apsw.Cursor, statement: str, bindings: object) -> bool:
         seen.append(statement)

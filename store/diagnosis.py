@@ -57,6 +57,10 @@ def check_store(path: StrPath, /, *, deep: bool = False) -> Diagnosis:
                 return _inconclusive(path, error)
         except StoremendError as error:
             return _inconclusive(path, error)
+        except apsw.SQLError as error:
+            cause = f"an expression of its schema fails: {integrity.describe(error)}"
+            copy = command("storemend", "salvage", path, "-o", Path(f"{path}.salvaged-1"))
+            return _inconclusive(path, StoremendError(cause, copy))
         except (OSError, apsw.Error) as error:
             return _inconclusive(path, barrier_to_reading(FileSet.of(path)) or explain(error))
 

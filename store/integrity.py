@@ -60,11 +60,15 @@ def virtual_tables(db: apsw.Connection) -> list[tuple[str, str]]:
 
 def run_check(db: apsw.Connection, pragma: str, argument: str | int = _NO_LIMIT) -> Findings:
     findings = Findings()
-    with findings.catching_damage():
-        for (text,) in db.execute(f"PRAGMA {pragma}({argument})"):
-            for line in text.splitlines():
-                if line != "ok" and not line.startswith("*** in database"):
-                    findings.add(line)
+    try:
+        with findings.catching_damage():
+            for (text,) in db.execute(f"PRAGMA {pragma}({argument})"):
+                for line in text.splitlines():
+                    if line != "ok" and not line.startswith("*** in database"):
+                        findings.add(line)
+    except apsw.SQLError:
+        if not findings.total:  # An expression that fails on a row is no proof by itself.
+            raise
     return findings
 
 

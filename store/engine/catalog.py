@@ -72,7 +72,14 @@ class Catalog:
 
     def _load(self, candidates: list[Entry]) -> None:
         made: list[tuple[int, Entry]] = []
-        runnable = [(n, entry) for n, entry in enumerate(candidates) if _creates(entry)]
+        shadows = tuple(f"{entry.name}_" for entry in candidates if _creates(entry) == "VIRTUAL")
+        runnable = [
+            (n, entry)
+            for n, entry in enumerate(candidates)
+            # A module defines its own tables afresh, so a garbled definition is not needed.
+            if _creates(entry)
+            and not (entry.name.startswith(shadows) and "\ufffd" in str(entry.sql))
+        ]
         for stage in (("TABLE", "VIRTUAL"), ("INDEX", "UNIQUE", "VIEW"), ("TRIGGER",)):
             for position, entry in runnable:
                 if _creates(entry) in stage:

@@ -77,6 +77,10 @@ class Image:
             data += sector.ljust(SECTOR, b"\0")
         return data
 
+    def holds(self, page: int) -> bool:
+        """A sidecar may claim a size far beyond what either file has."""
+        return (page - 1) * self.page_size < self._main_size or page in self._offsets
+
     def lacks(self, page: int, start: int, end: int) -> bool:
         """Whether any of these bytes of a page that was read are missing."""
         return any(a < end and start < b for a, b in self.gaps.get(page, ()))

@@ -101,7 +101,7 @@ class Survey:
 
     def unclaimed(self) -> Iterator[int]:
         pages = range(2, self.image.page_count + 1)
-        return (page for page in pages if not self.owners[page])
+        return (page for page in pages if not self.owners[page] and self.image.holds(page))
 
     def walk(self, tree: Tree, *, with_content: bool = True) -> Walk:
         """An index that is only going to be rebuilt needs no content: just its pages and size."""

@@ -209,7 +209,9 @@ def test_a_busy_writer_is_neither_called_corrupt_nor_harmed(tmp_path, mode, runs
             storemend("doctor", store, "--json").json["checks"][0]["state"] for _ in range(runs)
         ]
         assert app.poll() is None
-    assert set(states) == {"healthy"} and query(store, "PRAGMA integrity_check") == [("ok",)]
+    # Under a rollback journal, a check gives up rather than make the writer wait.
+    assert set(states) - ({"inconclusive"} if mode == "DELETE" else set()) == {"healthy"}
+    assert query(store, "PRAGMA integrity_check") == [("ok",)]
 
 
 @pytest.mark.parametrize("words", ["salvage s.db -o out", "backup create s.db", "compact s.db"])

@@ -54,7 +54,8 @@ def test_random_bytes_anywhere_give_a_sound_database(tmp_path, seed):
         page = dice.randrange(min(pages, dice.choice((12, pages))))
         within = dice.choice((dice.randrange(24), dice.randrange(4096), 4095 - dice.randrange(200)))
         overwrite(store, page * 4096 + within, dice.randbytes(dice.choice((1, 1, 2, 4, 40))))
-    assert check_store(store, deep=True).state in ("healthy", "corrupt")
+    diagnosis = check_store(store, deep=True)
+    assert diagnosis.state != "inconclusive" or "storemend salvage" in diagnosis.next_action
     try:
         report = salvage_store(store, output=tmp_path / "out")
     except NothingToSalvageError:
