@@ -259,3 +259,22 @@ def test_a_salvage_made_on_another_disk_ends_the_repair(broken, tmp_path):
     stopped = storemend("doctor", "--repair", store, before=full)
     assert paste(next_action(paste(next_action(stopped), cwd=tmp_path))).code == 0
     assert storemend("doctor", store).code == 0 and all_rows(store) == rows
+
+
+def test_a_record_of_format_version_1_is_read(tmp_path):
+    """It was written by a run that was killed while it reinstated."""
+    store = tmp_path / "store.db"
+    ruin_header(make(f"{store}.corrupt-5"))
+    make(f"{store}.salvaged-5")
+    make(f"{store}.replaced-6", "CREATE TABLE fresh(a)")
+    entry = """{"stamp": "5", "by": "repair", "outcome": "saved 400 rows", "usable": true,
+        "publishing": false, "hopeless": false, "reinstated": %s, "undone": false,
+        "was_healthy": false}"""
+    (tmp_path / ".store.db.storemend.json").write_text(
+        f"""{{"format_version": 1, "history": [{entry % "true"}], "merged": {{}},
+        "swap": {{"away": ".replaced-6", "leaving": [""], "arriving": {{"": "store.db.salvaged-5"}},
+        "history_before": [{entry % "false"}]}}}}"""
+    )
+    assert storemend("reinstate", store).code == 0
+    assert query(store, "SELECT count(*) FROM notes") == [(400,)]
+    assert storemend("undo", store).code == 0 and storemend("doctor", store).code == 1
