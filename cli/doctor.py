@@ -11,6 +11,7 @@ import click
 from ..store import apps, doctor
 from ..store.apps import APPS
 from ..store.checks import Check
+from ..store.host_checks import host_checks
 from ..store.progress import Progress
 from ..store.text import counted
 from . import doctor_report, session_sqlite
@@ -91,7 +92,7 @@ def command(
             from ..recovery.doctor import git_check
 
             checks += [*doctor.passing_surroundings(checks), git_check(Path.cwd())]
-            checks += doctor.host_checks()
+            checks += host_checks()
     (doctor_report.emit if as_json else doctor_report.show)(checks)
     if failed := sum(not check.ok for check in checks):
         say(f"storemend: {failed} of {counted(len(checks), 'doctor check')} failed", err=True)

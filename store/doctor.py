@@ -1,9 +1,8 @@
-"""The doctor's checks of stores, and those that host applications add."""
+"""The doctor's checks of stores."""
 
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -26,7 +25,6 @@ from .repair_record import read_record
 from .surroundings import Fault
 from .text import command, counted
 
-ENTRY_POINT = "storemend.checks"
 _ID, _TITLE = "store-integrity", "store integrity"
 _LARGE = 32 * 2**20
 _RUN_DEEP = "if the app still reports damage, add --deep, which also compares the indexes"
@@ -173,44 +171,3 @@ def repaired(
             found.path,
         )
     ]
-
-
-def host_checks() -> Iterator[Check]:
-    """Each entry point is a function without arguments that returns a Check, or several."""
-    if not _any_declared():
-        return
-    from importlib.metadata import entry_points
-
-    for entry in entry_points(group=ENTRY_POINT):
-        try:
-            with explained():
-                result = entry.load()()
-                checks = [result] if isinstance(result, Check) else list(result)
-            if not all(isinstance(check, Check) for check in checks):
-                raise TypeError("it returned something other than checks")
-        except (Exception, SystemExit) as error:
-            # Only our own errors are known to hold no credential.
-            known = isinstance(error, StoremendError)
-            summary = f"could not be checked: {error if known else type(error).__name__}"
-            report = (
-                f"Report this to the makers of {entry.dist.name if entry.dist else entry.value}."
-            )
-            checks = [
-                Check(entry.name, entry.name, False, summary, getattr(error, "next_action", report))
-            ]
-        yield from checks
-
-
-def _any_declared() -> bool:
-    """Importing `importlib.metadata` would add a third to the time of a healthy check."""
-    for folder in filter(os.path.isdir, sys.path):
-        with suppress(OSError):
-            for name in os.listdir(folder):
-                if name.endswith((".dist-info", ".egg-info")):
-                    with suppress(OSError):
-                        if (
-                            ENTRY_POINT.encode()
-                            in Path(folder, name, "entry_points.txt").read_bytes()
-                        ):
-                            return True
-    return False
