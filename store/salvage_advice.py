@@ -33,7 +33,7 @@ def summary(report: Salvage) -> str:
         parts.append("the WAL left out")
     if report.schema == "partial":
         parts.append("part of the schema lost")
-    return "; ".join(parts)
+    return "; ".join(parts if parts[1:] else [saved, "some may be lost or damaged, as noted"])
 
 
 def next_action(report: Salvage, source: FileSet, size: int, unfilled: bool) -> str | None:

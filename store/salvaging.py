@@ -79,6 +79,11 @@ def salvage_set(
 ) -> Salvage:
     for name in FileSet(target).present():
         raise StoremendError(f"{name} already exists", "Choose another name for the output.")
+    if Path(os.path.realpath(target)) in source.names():
+        raise StoremendError(
+            f"SQLite would take {target} for a sidecar of the store, and may delete it",
+            "Choose another name for the output.",
+        )
     os.stat(target.parent)
     files.sweep(target.parent)
     with ExitStack() as stack:
@@ -189,8 +194,7 @@ class _Job:
             set_aside = write_aside(aside, sources)
         tables = reporting.table_reports(seen, plan, built, set_aside, amendments)
         history = [table for table in tables if not table.name.startswith("sqlite_")]
-        wal = reporting.wal_report(opened)
-        doubtful = schema in ("none", "partial") or (wal and (wal.commits_lost or wal.left_out))
+        doubtful = schema in ("none", "partial") or opened.may_lack_commits or plan.notes
         return Salvage(
             source=self._source.main,
             output=output,
@@ -203,7 +207,7 @@ class _Job:
             rows_set_aside=set_aside.total(),
             lossless=not doubtful and not set_aside and all(t.lost == 0 for t in history),
             tables=tables,
-            wal=wal,
+            wal=reporting.wal_report(opened),
             rebuilt=tuple(built.rebuilt),
             left_to_app=tuple(built.left_to_app),
             notes=(

@@ -97,8 +97,10 @@ def finish_swap(record: Record) -> bool:
     store = record.store
     live, aside = FileSet(store), FileSet(store, plan.away)
     arrivals = _arrivals(store, plan)
-    began = bool(aside.present()) or len(arrivals) < len(plan.arriving)
+    # What was to arrive may have been removed since, so its absence alone proves nothing.
+    began = bool(aside.present()) if plan.leaving else len(arrivals) < len(plan.arriving)
     database_due = not plan.arriving or any(target == store for _, target in arrivals)
+    database_due = database_due or ("" in plan.leaving and not aside.main.exists())
     with locked_out(live):
         if not began:
             record.history = plan.history_before

@@ -13,8 +13,8 @@ from .trees import Table
 
 def tables_are_intact(files: FileSet) -> bool:
     with open_source(files, "auto", None, silent) as source:
-        seen, wal = source.seen, source.wal
-        if not seen or seen.schema.damaged or source.wal_left_out or (wal and wal.commits_lost):
+        seen = source.seen
+        if not seen or seen.schema.damaged or source.may_lack_commits:
             return False
         for walk in seen.walks:
             assert isinstance(walk.tree, Table)

@@ -18,7 +18,7 @@ from .pages import TABLE_INTERIOR
 from .placement import Aside
 from .schema import Donor
 from .trees import Table
-from .wal import Wal, read_wal
+from .wal import HEADER_SIZE, Wal, read_wal
 
 WalChoice = Literal["auto", "use", "ignore"]
 AFTER_BAD_FRAME = "it was committed after a bad frame of the WAL"
@@ -36,6 +36,12 @@ class Source:
     lost_commits: Image | None = None
     """The image as the commits after a bad frame would have left it."""
     notes: list[str] = field(default_factory=list)
+    wal_destroyed: bool = False
+    """Whether frames are gone that may have held commits."""
+
+    @property
+    def may_lack_commits(self) -> bool:
+        return bool(self.wal_destroyed or self.wal_left_out or (self.wal and self.wal.commits_lost))
 
 
 @contextmanager
@@ -56,6 +62,9 @@ def open_source(
         if wal_file:
             progress("Reading the WAL", 0, 0)
             source.wal = wal = read_wal(wal_file)
+            source.wal_destroyed = (
+                bool(wal.frames_skipped) if wal else size_of(files.wal) > HEADER_SIZE
+            )
             if not wal:
                 source.notes.append("the WAL holds no readable frame")
             elif choice == "ignore":

@@ -232,3 +232,16 @@ def test_ctrl_c_leaves_no_temporary_file(home, words):
         running.send_signal(signal.SIGINT)
         assert running.wait() == 130 and b"interrupted" in running.stderr.read()
     assert not unfinished() and Path("s.db").read_bytes() == before
+
+
+def test_a_killed_restore_whose_copy_is_swept_never_parts_a_store_from_its_wal(rewind):
+    backed_up()
+    rewind()
+    rows, words = all_rows(STORE), ("backup", "restore", STORE)
+    for number in [n for n, step in enumerate(steps_of(*words)) if step[0] == "rename"]:
+        rewind()
+        with_fault(number, "kill", *words)
+        for scratch in Path("app").glob(".storemend-partial-*"):
+            scratch.unlink()
+        storemend("undo", STORE)
+        assert all_rows(STORE) == rows

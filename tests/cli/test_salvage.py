@@ -141,3 +141,9 @@ def test_when_little_survives_the_next_action_names_the_backup(tmp_path):
     storemend("backup", "create", store)
     os.truncate(store, store.stat().st_size // 8)
     assert "storemend backup restore" in storemend("doctor", "--repair", store).out
+
+
+@pytest.mark.parametrize("ending", ["-wal", "-journal", "-shm"])
+def test_the_output_may_not_be_named_like_a_sidecar_of_the_input(ending):
+    result = storemend("salvage", make("store.db"), "-o", f"store.db{ending}")
+    assert result.code == 1 and "sidecar" in result.err and os.listdir() == ["store.db"]

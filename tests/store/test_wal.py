@@ -70,3 +70,10 @@ def test_an_old_wal_beside_a_newer_database_is_left_out_unless_forced(store):
 def test_the_user_may_leave_the_wal_out(store):
     report, rows = saved(store, wal="ignore")
     assert rows == [] and not report.lossless
+
+
+@pytest.mark.parametrize("frames", [2, 5])
+def test_destroyed_frames_are_never_called_no_loss(store, frames):
+    overwrite(f"{store}-wal", 0, bytes(32 + frames * FRAME))
+    report, _ = saved(store)
+    assert not report.lossless and "some may be lost" in report.summary
