@@ -9,14 +9,14 @@ from pathlib import Path
 import click
 
 from .. import store
-from ..store import apps
-from ..store.backup_records import backup_files
+from ..store.apps import discovery as apps
+from ..store.backup.backup_records import backup_files
 from ..store.errors import StoremendError
 from ..store.progress import Progress
 from ..store.text import command as pasteable
 from ..store.text import counted
 from .logs import only_looking
-from .output import (
+from .render.output import (
     JSON_SCHEMA_VERSION,
     PATH,
     emit_json,

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from .. import store
-from .output import PATH, emit_report, json_option, progress, say, shown, size
+from .render.output import PATH, emit_report, json_option, progress, say, shown, size
 
 
 @click.command("compact")

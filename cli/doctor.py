@@ -8,14 +8,16 @@ from pathlib import Path
 
 import click
 
-from ..store import apps, doctor
-from ..store.apps import APPS
+from ..store.apps import discovery as apps
+from ..store.apps.discovery import APPS
 from ..store.checks import Check
-from ..store.host_checks import host_checks
+from ..store.doctor import doctor
+from ..store.doctor.host_checks import host_checks
 from ..store.progress import Progress
 from ..store.text import counted
-from . import doctor_report, session_sqlite
-from .output import PATH, json_option, progress, say
+from . import session_sqlite
+from .render import doctor_report
+from .render.output import PATH, json_option, progress, say
 
 
 @click.command("doctor")
@@ -89,7 +91,7 @@ def command(
         if "openclaw" in app_names or not (paths or app_names):
             checks += _openclaw_checks(repair, show)
         if not (paths or app_names):
-            from ..recovery.doctor import git_check
+            from ..recovery.commands.doctor import git_check
 
             checks += [*doctor.passing_surroundings(checks), git_check(Path.cwd())]
             checks += host_checks()
@@ -103,8 +105,8 @@ def _openclaw_checks(fix: bool, show: Progress) -> list[Check]:
     state = apps.folder_of(next(app for app in APPS if app.name == "openclaw"))
     if not os.path.isdir(state):
         return []
-    from ..sessionsqlite.doctor import migration_checks
-    from ..store.openclaw_config import config_check
+    from ..sessionsqlite.modes.doctor import migration_checks
+    from ..store.doctor.openclaw_config import config_check
 
     config = config_check(state, fix=fix)
     return [*([config] if config else []), *migration_checks(fix=fix, progress=show)]

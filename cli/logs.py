@@ -11,9 +11,9 @@ from typing import Any, TextIO
 
 import click
 
-from ..store import system
+from ..store.fs import system
 from ..store.text import command, printable
-from .output import say
+from .render.output import say
 
 KEPT = 10
 ARGUMENTS, _VERBOSE, _LOOKING = "storemend.arguments", "storemend.verbose", "storemend.looking"

@@ -11,7 +11,7 @@ import click
 
 from ..store.errors import StoremendError, explained
 from .logs import ARGUMENTS, logging, verbose_option
-from .output import say
+from .render.output import say
 
 # Each is `command` in the module of its name, imported on use so that start-up stays quick.
 COMMANDS = (

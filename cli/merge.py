@@ -8,7 +8,7 @@ import click
 
 from .. import store
 from ..store.text import counted
-from .output import PATH, emit_report, heading, json_option, progress, say, shown, table
+from .render.output import PATH, emit_report, heading, json_option, progress, say, shown, table
 
 
 @click.command("merge")

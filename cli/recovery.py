@@ -12,8 +12,8 @@ from .. import recovery
 from ..store.errors import StoremendError
 from ..store.text import command as spelled
 from ..store.text import counted
-from . import recovery_reports as show
-from .output import JSON_SCHEMA_VERSION, emit_json, json_option, jsonable, say, size
+from .render import recovery_reports as show
+from .render.output import JSON_SCHEMA_VERSION, emit_json, json_option, jsonable, say, size
 
 id_argument = click.argument("run_id", metavar="ID")
 all_option = click.option("--all", "everywhere", is_flag=True, help="Look in every repository.")
@@ -42,7 +42,7 @@ def run(words: tuple[str, ...]) -> None:
     The worktree starts with your staged, unstaged and untracked state, and your own working
     tree is not changed. Exits with the command's status.
     """
-    from ..recovery.child import CannotStartError
+    from ..recovery.commands.child import CannotStartError
     from .main import report
 
     try:

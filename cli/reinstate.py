@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from .. import store
-from .doctor_report import show_repair
-from .output import PATH, emit_report, json_option, say, shown
+from .render.doctor_report import show_repair
+from .render.output import PATH, emit_report, json_option, say, shown
 
 
 def report(done: store.Repair, as_json: bool) -> None:

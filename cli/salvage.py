@@ -8,9 +8,9 @@ from pathlib import Path
 import click
 
 from .. import store
-from ..store.engine.sources import WalChoice
-from .output import PATH, emit_report, heading, json_option, progress, say
-from .salvage_report import show_salvage
+from ..store.salvage.survey.sources import WalChoice
+from .render.output import PATH, emit_report, heading, json_option, progress, say
+from .render.salvage_report import show_salvage
 
 
 @click.command("salvage")

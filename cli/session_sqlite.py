@@ -10,7 +10,7 @@ import click
 
 from ..store.errors import StoremendError
 from .main import report as report_error
-from .output import emit_json, json_option, progress
+from .render.output import emit_json, json_option, progress
 
 MODES = ("inspect", "dry-run", "validate", "import", "compact", "recover", "restore", "export")
 CLEAN, BLOCKED, COULD_NOT_RUN = 0, 1, 2
@@ -30,7 +30,7 @@ def run_mode(
     """Prints the report, and returns the exit code."""
     from ..sessionsqlite import run_migration
     from ..sessionsqlite.report import REPORT_VERSION
-    from .session_report import show
+    from .render.session_report import show
 
     try:
         with progress() as shown:

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from .. import store
-from .output import PATH, json_option
 from .reinstate import report
+from .render.output import PATH, json_option
 
 
 @click.command("undo")

@@ -12,10 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from storemend.sessionsqlite import entries, index, jsontext, manifest
+from storemend.sessionsqlite.archive import manifest
 from storemend.sessionsqlite.draft import Draft
 from storemend.sessionsqlite.layout import agent_target
-from storemend.sessionsqlite.limits import LimitError
+from storemend.sessionsqlite.legacy import entries, index
+from storemend.store.jsonl import jsontext
+from storemend.store.jsonl.limits import LimitError
 
 from .fuzzing import fuzz
 from .transcripts import entry

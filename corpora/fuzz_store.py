@@ -14,7 +14,7 @@ from pathlib import Path
 import apsw
 
 from storemend.store import NothingToSalvageError, check_store, salvage_store
-from storemend.store.engine import records
+from storemend.store.fileformat import records
 
 from .fuzzing import fuzz
 

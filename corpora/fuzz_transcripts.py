@@ -12,8 +12,9 @@ import random
 import apsw
 import zstandard
 
-from storemend.sessionsqlite import jsontext, lines, records, transcript
-from storemend.sessionsqlite.limits import LimitError
+from storemend.sessionsqlite.legacy import transcript
+from storemend.store.jsonl import jsontext, lines, records
+from storemend.store.jsonl.limits import LimitError
 
 from .fuzzing import fuzz
 from .transcripts import DAMAGE, conversation, header, jsonl, line, message

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ..store import system
+from ..store.fs import system
 
 OURS = "storemend"
 OUR_REFS = "refs/storemend/recovery"

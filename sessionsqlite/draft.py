@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ..store.errors import StoreCorruptError, StoremendError, explained
-from . import limits
+from ..store.jsonl import limits
 from .layout import Target
 from .report import Issue, TargetReport
 

@@ -8,7 +8,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from .checks import Check
-from .diagnosis import Diagnosis, check_store
 from .errors import (
     NoSpaceError,
     NothingToSalvageError,
@@ -16,26 +15,27 @@ from .errors import (
     StoreCorruptError,
     StoremendError,
 )
+from .sql.diagnosis import Diagnosis, check_store
 
 if TYPE_CHECKING:
-    from .backup_records import Backup, list_backups
-    from .backups import create_backup, verify_backup
-    from .compacting import Compaction, compact_store
-    from .merging import Merge, merge_stores
-    from .repairing import Repair, reinstate_salvage, repair_store, undo_repair
-    from .restoring import Restoration, guarded_migration, restore_backup
-    from .salvage_report import Salvage
-    from .salvaging import salvage_store
+    from .backup.backup_records import Backup, list_backups
+    from .backup.backups import create_backup, verify_backup
+    from .merge.merging import Merge, merge_stores
+    from .repair.compacting import Compaction, compact_store
+    from .repair.repairing import Repair, reinstate_salvage, repair_store, undo_repair
+    from .repair.restoring import Restoration, guarded_migration, restore_backup
+    from .salvage.salvage_report import Salvage
+    from .salvage.salvaging import salvage_store
 
 _LAZY = {
-    "backup_records": ("Backup", "list_backups"),
-    "backups": ("create_backup", "verify_backup"),
-    "compacting": ("Compaction", "compact_store"),
-    "merging": ("Merge", "merge_stores"),
-    "repairing": ("Repair", "reinstate_salvage", "repair_store", "undo_repair"),
-    "restoring": ("Restoration", "guarded_migration", "restore_backup"),
-    "salvage_report": ("Salvage",),
-    "salvaging": ("salvage_store",),
+    "backup.backup_records": ("Backup", "list_backups"),
+    "backup.backups": ("create_backup", "verify_backup"),
+    "repair.compacting": ("Compaction", "compact_store"),
+    "merge.merging": ("Merge", "merge_stores"),
+    "repair.repairing": ("Repair", "reinstate_salvage", "repair_store", "undo_repair"),
+    "repair.restoring": ("Restoration", "guarded_migration", "restore_backup"),
+    "salvage.salvage_report": ("Salvage",),
+    "salvage.salvaging": ("salvage_store",),
 }
 
 __all__ = [

@@ -13,6 +13,33 @@ MAY_IMPORT = {
     "recovery": {"recovery", "store"},
     "cli": {"cli", "sessionsqlite", "recovery", "store"},
 }
+# A line imports only itself and the lines before it. A name stands for a folder or a module.
+ORDER = {
+    "store": [
+        "errors text progress checks",
+        "fileformat",
+        "fs",
+        "sql",
+        "jsonl",
+        "apps",
+        "conversations",
+        "custody",
+        "backup",
+        "salvage",
+        "merge",
+        "repair",
+        "doctor",
+    ],
+    "store/salvage": [
+        "survey",
+        "placement",
+        "output",
+        "forecast reporting salvage_advice salvage_report salvaging",
+    ],
+    "sessionsqlite": ["layout report draft", "legacy", "agentdb", "archive", "modes"],
+    "recovery": ["layout reports wording", "git", "runs", "merge", "commands"],
+}
+MOST_MODULES = 18
 FOR_THE_TERMINAL = {"click", "humanize"}
 
 
@@ -34,6 +61,26 @@ def test_imports_run_one_way(package):
     assert {name[1] for _, name in found if name[0] == "storemend"} == MAY_IMPORT[package]
     outside = {"corpora", "tests", *(FOR_THE_TERMINAL if package != "cli" else ())}
     assert not [path for path, name in found if name[0] in outside]
+
+
+@pytest.mark.parametrize("folder", ORDER)
+def test_inside_a_package_a_line_imports_only_earlier_lines(folder):
+    rank = {name: n for n, line in enumerate(ORDER[folder]) for name in line.split()}
+    prefix = ["storemend", *folder.split("/")]
+    paths = set((ROOT / folder).rglob("*.py")) - {ROOT / folder / "__init__.py"}
+    line_of = {p: p.relative_to(ROOT / folder).with_suffix("").parts[0] for p in paths}
+    assert set(line_of.values()) == set(rank)
+    assert not [
+        (path.name, ".".join(name))
+        for path in paths
+        for name in imports_of(path)
+        if name[: len(prefix)] == prefix and rank[name[len(prefix)]] > rank[line_of[path]]
+    ]
+
+
+def test_no_folder_is_crowded():
+    folders = [m.parent for package in MAY_IMPORT for m in (ROOT / package).rglob("__init__.py")]
+    assert not [f for f in folders if len(list(f.glob("[!_]*.py"))) > MOST_MODULES]
 
 
 @pytest.mark.parametrize("package", ["store", "sessionsqlite", "recovery"])

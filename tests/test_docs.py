@@ -12,8 +12,9 @@ import pytest
 
 from storemend import store as library
 from storemend.cli.main import main
-from storemend.store import apps, salvage_report
-from storemend.store.merging import MergedTable
+from storemend.store.apps import discovery as apps
+from storemend.store.merge.merging import MergedTable
+from storemend.store.salvage import salvage_report
 from tests.stores import realistic, ruin_header, spoil
 from tests.support import STOREMEND
 

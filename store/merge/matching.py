@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 
 import apsw
 
-from ..connections import rows
-from ..engine.inserting import as_stored, bindings, exactly
-from ..engine.records import Text, Value
-from ..engine.virtual import FULL_TEXT, VirtualTable
-from ..integrity import module_of
+from ..fileformat.records import Text, Value
 from ..progress import Progress
+from ..sql.connections import rows
+from ..sql.inserting import as_stored, bindings, exactly
+from ..sql.integrity import module_of
+from ..sql.virtual import FULL_TEXT, VirtualTable
 from ..text import identifier
 from .shapes import (
     RivalRowsError,

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 import apsw
 
-from ..connections import rows
-from ..engine.orphans import foreign_keys
-from ..integrity import virtual_tables
-from ..ledgers import read_migrations
+from ..apps.ledgers import read_migrations
+from ..conversations.orphans import foreign_keys
+from ..sql.connections import rows
+from ..sql.integrity import virtual_tables
 from ..text import identifier
 
 Column = tuple[str, str]

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 import apsw
 
-from ..connections import rows, run_first_statement
-from ..integrity import virtual_tables
+from ..sql.connections import rows, run_first_statement
+from ..sql.integrity import virtual_tables
 from .shapes import Column
 
 _NAME = r"""["'`\[]?(\w+)["'`\]]?"""

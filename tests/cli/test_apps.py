@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from storemend.store import files
+from storemend.store.fs import files
 from tests.stores import NOTES, all_rows, make, realistic, ruin_header, spoil
 from tests.support import NOBODY, as_nobody, next_action, paste, snapshot, storemend
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from storemend.store import files, system
+from storemend.store.fs import files, system
 from tests.stores import all_rows, app_running, make, query, realistic, ruin_header
 from tests.support import NOBODY, as_nobody, contents, next_action, paste, snapshot, storemend
 

@@ -55,7 +55,7 @@ def test_the_manuals_examples_run_in_order(state):
 
 def test_the_manual_lists_every_issue_code_and_json_field():
     package = Path(__file__).parents[2] / "sessionsqlite"
-    source = "".join(path.read_text() for path in package.glob("*.py"))
+    source = "".join(path.read_text() for path in package.rglob("*.py"))
     calls = r'(?:block|warn|notice|guard|RefusedError|_not_as_written)\(\s*"(\w+)"'
     named = r'"(sqlite_(?:entry|transcript|\w+_failed)\w*|restore_failed)"'
     fields = re.findall(r"^    (\w+): ", (package / "report.py").read_text(), re.MULTILINE)

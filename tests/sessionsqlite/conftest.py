@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 # Loaded here, so that no forked command has to.
-import storemend.cli.session_report
-import storemend.sessionsqlite.modes  # noqa: F401
+import storemend.cli.render.session_report
+import storemend.sessionsqlite.modes.running  # noqa: F401
 from tests.sessionsqlite.scenes import State, remove_locks
 
 

@@ -12,8 +12,8 @@ import apsw
 import zstandard
 
 from corpora.transcripts import START, conversation, entry, jsonl, line, write_sessions
-from storemend.cli import output
-from storemend.sessionsqlite.ownership import lock_paths
+from storemend.cli.render import output
+from storemend.sessionsqlite.agentdb.ownership import lock_paths
 from tests.support import NOBODY, storemend
 
 MAIN, OTHER = "agent:main:main", "agent:main:other"
@@ -231,7 +231,7 @@ def at_archiving(name, act):
 def become_nobody():
     """A `before` for `storemend()`. Python itself may lie where only root can read."""
     if os.geteuid() == 0:
-        for name in ("ctypes", "psutil", "storemend.store.guard_vfs"):
+        for name in ("ctypes", "psutil", "storemend.store.sql.guard_vfs"):
             import_module(name)
         output.size(0)
         os.setgroups([])

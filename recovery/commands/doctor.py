@@ -1,0 +1,76 @@
+"""The doctor's check of git. It must be quick, so it reads states and asks git nothing more."""
+
+from __future__ import annotations
+
+import json
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from ...store.checks import Check
+from ...store.text import counted
+from .. import layout
+from ..git import linked, version
+from ..runs import bonsai
+
+_SEE = "see `storemend recovery list --all`"
+
+
+def git_check(folder: Path) -> Check:
+    """Only the worktree commands need git, so its lack fails only where a run is waiting."""
+    installed = version.installed()
+    shortfall = version.shortfall(installed)
+    states = _states()
+    waiting = sorted(name for name, state in states.items() if _awaits_decision(state))
+    notes = []
+    if waiting:
+        verb = "awaits" if len(waiting) == 1 else "await"
+        notes.append(f"{counted(len(waiting), 'run')} {verb} a decision: {_SEE}")
+    if others := _other_worktrees(folder, states):
+        notes.append(f"{counted(others, 'linked worktree')} may hold unmerged work: {_SEE}")
+    details = {"version": installed, "awaiting_decision": waiting}
+    if shortfall and waiting:
+        return Check("git", "Git", False, shortfall, version.INSTALL, tuple(notes), details=details)
+    summary = (
+        f"{shortfall}; only `storemend recovery` needs it" if shortfall else f"git {installed}"
+    )
+    return Check("git", "Git", True, summary, notes=tuple(notes), details=details)
+
+
+def _awaits_decision(state: str) -> bool:
+    return state not in (*layout.FINISHED, "running")
+
+
+def _states() -> dict[str, str]:
+    """Of Bonsai's runs and of all that have a record of ours. Either side may close a run."""
+    states = {point.id: point.state for point in bonsai.Database.read().points.values()}
+    with suppress(OSError):
+        for folder in layout.run_folders():
+            if _awaits_decision(states.get(folder.name, "")) and (state := _recorded(folder)):
+                states[folder.name] = state
+    return states
+
+
+def _recorded(folder: Path) -> str | None:
+    try:
+        state = str(json.loads((folder / layout.RECORD).read_bytes())["state"])
+        return "interrupted" if state == "running" and not layout.is_alive(folder) else state
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, LookupError, TypeError):
+        return "unreadable"
+
+
+def _other_worktrees(folder: Path, known: dict[str, str]) -> int:
+    """How many more the repository around a folder has, whether or not they hold work."""
+    names = {*known, *map(layout.worktree_name, known)}
+    with suppress(OSError):
+        for top in (start := folder.resolve(), *start.parents):
+            if os.path.exists(link := top / ".git"):
+                git_dir = linked.pointed_at(link) or link
+                return sum(
+                    found.path != top
+                    and not (names and (found.git_dir.name in names or found.id in names))
+                    for found in linked.registered(linked.repository_of(git_dir))
+                )
+    return 0

@@ -1,0 +1,1 @@
+"""Planning and applying a run's change to its source."""

@@ -1,0 +1,1 @@
+"""Finding, recording and capturing runs."""

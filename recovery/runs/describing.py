@@ -1,0 +1,83 @@
+"""Turn a run into its public report: its state, next step and what else to know."""
+
+from __future__ import annotations
+
+import os
+from datetime import UTC, datetime
+
+from ..layout import CLOSED, FINISHED
+from ..reports import Recovery
+from ..wording import some
+from .runs import Result, Run
+
+_LAST_DATE = 253_402_300_799
+
+
+def describe(run: Run, result: Result | None) -> Recovery:
+    state = _state(run, result)
+    kept = run.is_ours and os.path.exists(run.kept_folder)
+    path = run.kept_folder if kept else run.worktree
+    created = datetime.fromtimestamp(min(max(run.created, 0), _LAST_DATE), UTC)
+    return Recovery(
+        id=run.id,
+        tool=run.tool,
+        state=state,
+        path=path,
+        source=run.source,
+        created_at=created.isoformat(timespec="seconds"),
+        size=result.size if result else None,
+        next_step=_next_step(run, state, result),
+        command=run.command,
+        exit_code=run.exit_code,
+        branch=run.branch,
+        notes=(*run.notes, *_notes(run, result, gone=not path or not os.path.exists(path))),
+    )
+
+
+def _state(run: Run, result: Result | None) -> str:
+    if run.half_merged and run.state not in (*CLOSED, "running"):
+        return "interrupted"
+    closed_at = run.result
+    if run.state in CLOSED and result and closed_at and result.tree != closed_at.tree:
+        return "ready"  # Someone has worked on in its folder.
+    return run.state
+
+
+def _next_step(run: Run, state: str, result: Result | None) -> str | None:
+    if state == "running":
+        return None
+    if run.half_merged:
+        return run.step("merge")
+    if state in FINISHED:
+        return run.step("prune") if run.is_ours or state == "pruning" else None
+    if not run.began:
+        return run.step("discard")
+    has_work = result and result.size and result.size.files
+    return run.step("merge" if state == "ready" and run.start and has_work else "inspect")
+
+
+def _notes(run: Run, result: Result | None, *, gone: bool) -> list[str]:
+    notes = []
+    if not os.path.exists(run.repository):
+        notes.append(
+            f"Its repository, {run.repository}, is gone. "
+            "If it was moved, run `storemend recovery list` there."
+        )
+    if not run.began and run.state != "running":
+        notes.append("It was stopped before its command began.")
+    elif gone and run.began and run.state not in FINISHED:
+        notes.append("Its folder is gone: only what was captured, committed or staged is left.")
+    if run.half_merged:
+        notes.append(f"A merge stopped halfway; `{run.step('merge')}` finishes it.")
+        if shelf := run.originals_at:
+            notes.append(f"The files that it has moved out of the source are in {shelf}.")
+    if result and run.result and result.tree != run.result.tree:
+        notes.append("Its folder has changed since it was captured; this is what it holds now.")
+    unseen = (*result.ignored, *result.nested, *result.submodules) if result else ()
+    if unseen and result and result.size and not result.size.files and not gone:
+        notes.append(f"Git sees no change, but its folder holds {some(unseen)}.")
+    if result and result.unindexed:
+        notes.append("Git's index of it is lost or damaged, so what was only staged is not known.")
+    if result and result.conflicts:
+        notes.append(f"It has unresolved conflicts in {some(result.conflicts)}.")
+    return notes

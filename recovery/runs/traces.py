@@ -1,0 +1,139 @@
+"""Piece a repository's runs together from records, Bonsai's rows, refs and linked worktrees."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ..git import linked
+from ..git.git import Checkout, Git, try_locate
+from ..git.linked import Worktree
+from ..layout import CLOSED, OUR_REFS, OURS, VALID_ID, is_alive, worktree_name, worktree_of
+from . import bonsai
+from .records import with_record
+from .runs import Result, Run, Start
+
+_REF_FORMAT = "--format=%(refname) %(objectname) %(tree) %(committerdate:unix) %(parent)"
+
+
+class _Commit(NamedTuple):
+    id: str
+    tree: str
+    time: float
+    parents: list[str]
+
+
+def runs_of(
+    git: Git,
+    here: Checkout | None,
+    recorded: dict[str, Run],
+    database: bonsai.Database,
+    own_points: Iterable[bonsai.Point],
+) -> Iterator[Run]:
+    repository = git.repository
+    main = try_locate(repository.parent if repository.name == ".git" else repository)
+    worktrees = {worktree.git_dir.name: worktree for worktree in linked.registered(repository)}
+    places = linked.tool_places()
+    # The user's own working tree is the source: never an agent's, even if they stand in it.
+    candidates = [
+        checkout.top
+        for checkout in (here, main)
+        if checkout and checkout.repository == repository
+        if checkout is main or linked.tool_of(checkout.top, places) == linked.PLAIN
+    ]
+
+    def new(run_id: str, tool: str, created: float, worktree: Worktree | None) -> Run:
+        git_dir, path = worktree or (None, None)
+        source = next((top for top in candidates if top != path), None)
+        return Run(run_id, tool, "ready", created, repository, source, path, git_dir)
+
+    def from_refs(run_id: str, tool: str, refs: dict[str, _Commit], name: str) -> Run:
+        worktree = worktrees.pop(name, None)
+        baseline, result = refs.get("baseline"), refs.get("result")
+        first = baseline or result
+        created = first.time if first else worktree.created if worktree else 0
+        run = replace(new(run_id, tool, created, worktree), state="interrupted")
+        if baseline:
+            scaffold = baseline.id if tool == bonsai.TOOL else None
+            head = next(iter(baseline.parents), None)
+            run = replace(run, start=Start(baseline.id, head, scaffold=scaffold))
+        if result:
+            tip = next(iter(result.parents[::-1]), None)
+            if tool == OURS and run.start and tip == run.start.baseline:
+                tip = run.start.head
+            run = replace(run, state="ready", result=Result(result.tree, tip))
+        return run
+
+    bonsai_refs = _refs_by_run(git, bonsai.REFS)
+    bonsai_ids = [*bonsai_refs, *(point.id for point in own_points if point.state not in CLOSED)]
+    bonsai_ids += [
+        name
+        for name, worktree in worktrees.items()
+        if linked.tool_of(worktree.path, places) == bonsai.TOOL and VALID_ID.fullmatch(name)
+    ]
+    for run_id in dict.fromkeys(bonsai_ids):
+        run = from_refs(run_id, bonsai.TOOL, bonsai_refs.get(run_id, {}), run_id)
+        yield with_record(_as_bonsai_has_it(git, run, database), recorded.get(run_id))
+
+    our_refs = _refs_by_run(git, OUR_REFS)
+    for run_id in dict.fromkeys([*our_refs, *recorded]):
+        record, name = recorded.get(run_id), worktree_name(run_id)
+        if record and record.tool != OURS:
+            continue
+        if record and record.is_ours and record.repository == repository:
+            worktrees.pop(name, None)
+            yield record
+        elif "baseline" in our_refs.get(run_id, ()):
+            run = from_refs(run_id, OURS, our_refs[run_id], name)
+            run = replace(run, worktree=run.worktree or worktree_of(run_id))
+            if run.worktree and is_alive(run.worktree.parent):
+                run = replace(run, state="running")
+            note = "Its record is lost or in another data folder, so it is shown from its refs."
+            yield with_record(replace(run, notes=(note,)), record)
+
+    for worktree in worktrees.values():
+        run = new(worktree.id, linked.tool_of(worktree.path, places), worktree.created, worktree)
+        if (worktree.git_dir / "locked").exists():
+            run = replace(run, notes=("Its tool has locked it, and may still be working in it.",))
+        yield with_record(run, recorded.get(run.id))
+
+
+def _refs_by_run(git: Git, root: str) -> dict[str, dict[str, _Commit]]:
+    found: dict[str, dict[str, _Commit]] = defaultdict(dict)
+    for line in git.read("for-each-ref", _REF_FORMAT, root).splitlines():
+        ref, commit, *rest = (word.decode(errors="replace") for word in line.split())
+        run_id, _, name = ref.removeprefix(f"{root}/").partition("/")
+        if rest and VALID_ID.fullmatch(run_id):
+            found[run_id][name] = _Commit(commit, rest[0], float(rest[1]), rest[2:])
+    return dict(found)
+
+
+def _as_bonsai_has_it(git: Git, run: Run, database: bonsai.Database) -> Run:
+    if not run.start:
+        baseline = run.result and run.result.tip
+        if not baseline and run.git_dir:
+            baseline = _lost_baseline(git.at(run.git_dir), run.id)
+        if baseline:
+            run = replace(
+                run, start=Start(baseline, git.resolve(f"{baseline}^"), None, None, baseline)
+            )
+    if not (point := database.points.get(run.id)):
+        return replace(run, state="running") if database.busy and not run.result else run
+    return replace(
+        run,
+        state=point.state,
+        created=point.created,
+        source=point.source,
+        worktree=run.worktree or (point.worktree and point.worktree.resolve()),
+        start=run.start and replace(run.start, staged=point.staged),
+        notes=(f"Bonsai says: {point.error}",) if point.error else (),
+    )
+
+
+def _lost_baseline(git: Git, run_id: str) -> str | None:
+    """Without its ref, Bonsai's baseline is still in the history of the run's worktree."""
+    subject = f"--grep=Bonsai recovery {run_id}: baseline"
+    answer = git.call("rev-list", "-1", "--fixed-strings", subject, "HEAD", "--", accept=(0, 128))
+    return answer.stdout.decode().strip() or None

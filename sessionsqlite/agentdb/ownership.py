@@ -1,0 +1,130 @@
+"""OpenClaw's own lock on a state folder, which keeps its Gateway and other migrations out."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import apsw
+
+from ...store.errors import StoreBusyError, StoremendError
+from ...store.fs import files, system
+from ...store.jsonl.jsontext import object_in
+from ...store.sql import connections
+from ..layout import Target, real, require_inside, runs_folder, shared_database
+
+_SQLITE_LOCK_BYTES = (0x40000000, 512)
+
+
+@contextmanager
+def owning(targets: Sequence[Target]) -> Iterator[None]:
+    """Raises StoreBusyError at once, naming the owner, if the state folder has one."""
+    state = targets[0].state
+    for target in targets:
+        target.require_contained()
+    for folder in (runs_folder(state), state / "tmp"):
+        require_inside(folder, state)
+    # Under sudo, the Gateway to keep out is that of the folder's owner.
+    user = state.stat().st_uid if os.geteuid() == 0 and state.exists() else os.geteuid()
+    _refuse_old_gateway(state, user)
+    with ExitStack() as stack:
+        for path in lock_paths(state, user):
+            stack.enter_context(_holding(path, state))
+        stack.callback(_hand_over, state, targets)
+        yield
+
+
+def lock_paths(state: Path, user: int) -> tuple[Path, Path]:
+    """In the order in which OpenClaw takes them. It ignores $TMPDIR for the first."""
+    name = f"gateway-lifecycle.{_short_hash(real(shared_database(state)))}.lock.sqlite"
+    local = state / "tmp" / f"openclaw-{user}" / "gateway.state.lock.sqlite"
+    return Path(f"/tmp/openclaw-state-locks-{user}") / name, local
+
+
+def _short_hash(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
+
+
+@contextmanager
+def _holding(path: Path, state: Path) -> Iterator[None]:
+    if path.is_symlink() or path.parent.is_symlink():
+        raise StoremendError(f"the lock {path} leads through a link", "Remove that link.")
+    files.make_folder(path.parent)
+    if not path.exists():
+        with suppress(FileExistsError):
+            files.create(path)
+    give_to_owner(state, state / "tmp", path.parent, path)
+    with closing(connections.open_for_writing(path)) as db:
+        db.set_busy_timeout(0)
+        try:
+            db.execute("PRAGMA journal_mode = MEMORY; BEGIN EXCLUSIVE").fetchall()
+        except apsw.BusyError:
+            db.close()
+            raise _owned(state, _holder(path)) from None
+        yield
+
+
+def _holder(path: Path) -> str:
+    if system.is_open_here(path):  # Closing a descriptor of it would drop our own lock.
+        return "this process"
+    with path.open("rb") as file:
+        pid = system.byte_lock_holder(file.fileno(), *_SQLITE_LOCK_BYTES, writers_only=False)
+    return str(system.process(pid)) if pid and pid > 0 else "another process"
+
+
+def _owned(state: Path, owner: str) -> StoreBusyError:
+    return StoreBusyError(
+        f"{state} is in use by {owner}",
+        "Stop it (for a Gateway: `openclaw gateway stop`), then run the same command again.",
+    )
+
+
+def _refuse_old_gateway(state: Path, user: int) -> None:
+    """The file-backed release takes no lock. It has a pid file, and its shared database open."""
+    config = Path(os.environ.get("OPENCLAW_CONFIG_PATH") or state / "openclaw.json").expanduser()
+    for folder in {tempfile.gettempdir(), "/tmp"}:
+        for path in Path(folder, f"openclaw-{user}").glob("gateway.*.lock"):
+            with suppress(OSError, ValueError):
+                record = object_in(path.read_text())
+                ours = path.name == f"gateway.{_short_hash(config.absolute())}.lock"
+                ours = ours or real(Path(str(record.get("configPath")))).parent == state
+                if ours and _wrote(record.get("pid"), path):
+                    raise _owned(state, str(system.process(record["pid"])))
+    # The pid file is out of sight if the Gateway has another $TMPDIR, as under a service manager.
+    if shared_database(state).exists():
+        for process in system.processes_using([shared_database(state)]):
+            if process.pid != os.getpid():
+                raise _owned(state, str(process))
+
+
+def _wrote(pid: object, path: Path) -> bool:
+    """Whether that process is alive, and older than the file: pids are used again."""
+    import psutil
+
+    with suppress(psutil.Error, OverflowError):
+        if type(pid) is int and pid > 0:
+            process = psutil.Process(pid)
+            alive = process.status() != psutil.STATUS_ZOMBIE
+            return alive and process.create_time() < path.stat().st_mtime + 5
+    return False
+
+
+def _hand_over(state: Path, targets: Sequence[Target]) -> None:
+    runs = runs_folder(state)
+    give_to_owner(state, runs, *runs.glob("*"))
+    for target in targets:
+        beside = target.database.parent.glob(f"*{target.database.name}*")
+        give_to_owner(state, target.sessions, target.archive, target.database.parent, *beside)
+
+
+def give_to_owner(state: Path, *paths: Path) -> None:
+    """What root makes in a user's state folder must be that user's, or OpenClaw cannot open it."""
+    if os.geteuid() != 0 or not state.exists() or (owner := state.stat()).st_uid == 0:
+        return
+    for path in paths:
+        if path.exists() and not path.is_symlink() and (made := path.stat()).st_uid == 0:
+            files.set_access(path, made.st_mode & 0o777, (owner.st_uid, owner.st_gid))

@@ -1,0 +1,1 @@
+"""The archived originals, and the manifest of their moves."""

@@ -1,0 +1,1 @@
+"""OpenClaw's legacy files: the index and the transcripts."""

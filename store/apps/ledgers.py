@@ -1,0 +1,51 @@
+"""Read the ledger in which an app records its schema migrations."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import apsw
+
+from ..sql.connections import bounded, rows
+
+
+class Ledger(NamedTuple):
+    table: str
+    version: str
+    """The column that numbers or names a migration."""
+    unfinished: str = "0"
+    """The condition that marks one as failed or unfinished."""
+
+
+LEDGERS = (
+    Ledger("_sqlx_migrations", "version", "NOT success"),  # Codex, bonsai
+    Ledger("migration", "id", "coalesce(time_completed, 0) = 0"),  # opencode
+    Ledger("schema_version", "version"),  # hermes, goose
+    Ledger("schema_meta", "schema_version"),  # OpenClaw
+    Ledger("goose_db_version", "version_id"),  # crush
+    Ledger("_llm_migrations", "name"),
+    Ledger("schema_migrations", "version", "dirty"),
+)
+_LONGEST_NAME = 80
+
+
+class Migrations(NamedTuple):
+    ledger: str | None
+    version: str | None
+    """By the ledger, else by `user_version`."""
+    unfinished: list[str]
+
+
+def read_migrations(db: apsw.Connection) -> Migrations:
+    listed = rows(db, "SELECT name FROM sqlite_schema WHERE type='table' AND rootpage")
+    for table, version, unfinished in (led for led in LEDGERS if (led.table,) in listed):
+        name = f"substr(CAST({version} AS TEXT), 1, {_LONGEST_NAME})"
+        try:
+            with bounded(db):
+                newest = rows(db, f"SELECT {name} FROM {table} ORDER BY {version} DESC LIMIT 1")
+                failed = rows(db, f"SELECT {name} FROM {table} WHERE {unfinished} LIMIT 20")
+        except (apsw.SQLError, apsw.InterruptError, UnicodeDecodeError):
+            continue  # Another app's table of the same name.
+        return Migrations(table, newest[0][0] if newest else None, [str(n) for (n,) in failed])
+    number = db.pragma("user_version")
+    return Migrations(None, str(number) if number else None, [])

@@ -1,0 +1,1 @@
+"""Backups that are known to be good."""

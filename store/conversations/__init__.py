@@ -1,0 +1,1 @@
+"""Conversations and messages, as seen through a connection and an app."""

@@ -1,0 +1,83 @@
+"""Take sole charge of a store: no other storemend at work on it, and no app."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ..errors import StoreBusyError, StoremendError
+from ..fs import files, system
+from ..fs.access import require_writable
+from ..fs.fileset import FileSet
+from ..sql.reading import LOCK_BYTES, QUIT_THE_APP, require_plain_files
+from ..sql.wal_guard import unread_wal
+from ..text import command
+from .repair_record import read_record
+
+
+@contextmanager
+def custody(store: FileSet) -> Iterator[None]:
+    """The lock is on the folder, because the store's own name is about to change hands."""
+    folder = store.main.parent
+    with files.exclusively(folder, f"a store in {folder}"):
+        if not read_record(store.main).swap:  # A restore's scratch file may be about to arrive.
+            files.sweep(folder)
+        yield
+
+
+def _in_use(store: FileSet, by: object) -> StoreBusyError:
+    return StoreBusyError(f"{store.main} is in use by {by}", QUIT_THE_APP)
+
+
+def require_unused(store: FileSet, *, but_by_us: bool = False) -> None:
+    users = system.processes_using(store.present()) if store.present() else []
+    if users := [user for user in users if not (but_by_us and user.pid == os.getpid())]:
+        raise _in_use(store, ", ".join(map(str, users)))
+
+
+def require_one_name(store: FileSet) -> None:
+    for path in store.present():
+        if path.is_file() and (links := path.stat().st_nlink) > 1:
+            raise StoremendError(
+                f"{path} is hard-linked under {links} names, and the others would keep the old "
+                "file without its WAL",
+                f"Find them with `find / -xdev -samefile` and remove them, or salvage a copy: "
+                f"{command('storemend', 'salvage', store.main, '-o', 'salvaged.db')}",
+            )
+
+
+def require_fit_for_writing(store: FileSet) -> None:
+    """Before SQLite opens it read-write, which checkpoints and then deletes the WAL."""
+    require_plain_files(store)
+    require_writable(store.main.parent, store.names())
+    require_unused(store)
+    if warning := unread_wal(store):
+        raise warning
+
+
+@contextmanager
+def locked_out(store: FileSet) -> Iterator[None]:
+    """Hold SQLite's own lock, so that an app which starts now waits.
+
+    It also shows users that we may not see: those of another account or container.
+    Nothing in the block may open the file, for closing it would drop the lock.
+    """
+    require_unused(store)
+    if not store.main.is_file():
+        yield
+        return
+    writable = os.access(store.main, os.W_OK)
+    descriptor = os.open(store.main, os.O_RDWR if writable else os.O_RDONLY)
+    try:
+        holder = system.byte_lock_holder(descriptor, *LOCK_BYTES, writers_only=False)
+        if holder is not None:
+            raise _in_use(store, system.process(holder))
+        try:
+            if writable:
+                system.lock_bytes(descriptor, *LOCK_BYTES)
+        except (BlockingIOError, PermissionError):
+            raise _in_use(store, "another process") from None
+        yield
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,174 @@
+"""The doctor's checks of stores."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import apsw
+
+from ..apps.discovery import Found
+from ..apps.ledgers import Migrations, read_migrations
+from ..checks import Check
+from ..custody.repair_record import read_record
+from ..errors import NoSpaceError, StoremendError, explained
+from ..fs.fileset import FileSet
+from ..progress import Progress
+from ..sql import integrity
+from ..sql.connections import worker_threads
+from ..sql.diagnosis import Diagnosis, check_store
+from ..sql.reading import reading
+from ..text import command, counted
+from . import surroundings
+from .surroundings import Fault
+
+_ID, _TITLE = "store-integrity", "store integrity"
+_LARGE = 32 * 2**20
+_RUN_DEEP = "if the app still reports damage, add --deep, which also compares the indexes"
+
+
+def diagnose_all(stores: list[Found], deep: bool, progress: Progress) -> list[Diagnosis]:
+    """Large stores are checked side by side: SQLite does not hold Python's lock."""
+    sizes = [_size(found.path) for found in stores]
+    if sum(sizes) < _LARGE:
+        return [check_store(found.path, deep=deep) for found in stores]
+    from concurrent.futures import wait
+
+    with worker_threads(min(4, os.cpu_count() or 1)) as pool:
+        jobs = [pool.submit(check_store, found.path, deep=deep) for found in stores]
+        while waiting := wait(jobs, timeout=0.1).not_done:
+            left = [
+                (f, size)
+                for f, size, job in zip(stores, sizes, jobs, strict=True)
+                if job in waiting
+            ]
+            done = sum(sizes) - sum(size for _, size in left)
+            progress(f"Checking {left[0][0].path.name}", done, sum(sizes) if done else 0)
+        return [job.result() for job in jobs]
+
+
+def _size(path: Path) -> int:
+    try:
+        return FileSet.of(path).size()
+    except OSError:
+        return 0
+
+
+def checks_of(found: Found, diagnosis: Diagnosis) -> list[Check]:
+    """The store's integrity, and then whatever else about it fails."""
+    store = FileSet.of(found.path)
+    details: dict[str, Any] = {"app": found.app, "state": diagnosis.state}
+    details["decided_by"] = diagnosis.decided_by
+    notes, faults = list(diagnosis.notes), list[Fault | None]()
+    with suppress(OSError):  # Whatever is unreadable here has made the diagnosis inconclusive.
+        try:
+            with explained():
+                record = read_record(store.main)
+            if diagnosis.ok:
+                faults.append(surroundings.interruption_fault(record))
+                notes += surroundings.leftovers(record)
+                notes += () if store.size() else surroundings.backup_to_fill(store)
+        except StoremendError as error:
+            if diagnosis.state != "inconclusive":
+                faults.append(surroundings.unreadable_record(error))
+        if diagnosis.state in ("healthy", "corrupt"):
+            faults += [surroundings.access_fault(store), surroundings.space_fault(store)]
+        if diagnosis.state == "healthy":
+            migrations, reclaimable = _look_inside(store)
+            details["store_schema_version"] = migrations.version
+            faults.append(surroundings.migration_fault(store, migrations))
+            notes += [f"schema version {migrations.version}"] if migrations.version else []
+            notes += surroundings.advice(store, reclaimable)
+        if diagnosis.state == "corrupt" and _tables_are_intact(store):
+            notes.append(
+                "every table is intact: no history is lost, and a repair rebuilds the rest"
+            )
+    first = Check(
+        _ID,
+        _TITLE,
+        diagnosis.ok,
+        diagnosis.summary,
+        diagnosis.next_action,
+        tuple(notes),
+        diagnosis.problems,
+        diagnosis.problem_count,
+        details,
+        found.path,
+    )
+    return [first, *(Check(f.id, f.title, False, *f[2:], path=found.path) for f in faults if f)]
+
+
+def none_found(searched: bool, repair: bool) -> Check:
+    summary = "no SQLite file found" if searched else "no store yet"
+    return Check(_ID, _TITLE, True, f"{summary}; nothing to do" if repair else summary)
+
+
+def passing_surroundings(checks: list[Check]) -> Iterator[Check]:
+    """One line for all stores, where `checks_of` found nothing to say of any."""
+    healthy = sum(check.details.get("state") == "healthy" for check in checks)
+    for name, summary in (("write-access", "can be written"), ("free-space", "with room to grow")):
+        if healthy and all(check.id != name for check in checks):
+            yield Check(
+                name, name.replace("-", " "), True, f"{counted(healthy, 'store')} {summary}"
+            )
+
+
+def _look_inside(store: FileSet) -> tuple[Migrations, int]:
+    try:
+        with reading(store.main, may_delay_writer=False) as db:
+            return read_migrations(db), db.pragma("freelist_count") * db.pragma("page_size")
+    except (StoremendError, apsw.Error, *integrity.DAMAGE):
+        return Migrations(None, None, []), 0  # A busy writer: the advice can wait.
+
+
+def _tables_are_intact(store: FileSet) -> bool:
+    from ..salvage.forecast import tables_are_intact
+
+    return store.main.exists() and tables_are_intact(store)
+
+
+def repaired(
+    found: Found, diagnosis: Diagnosis, progress: Progress, **options: bool
+) -> list[Check]:
+    """Repair the store if it needs it, and report that in place of its integrity."""
+    from ..repair.repairing import repair_store
+
+    checks = checks_of(found, diagnosis) if diagnosis.state != "corrupt" else []
+    unfinished = any(check.id == "unfinished-repair" for check in checks)
+    waiting = diagnosis.state == "missing" and checks[0].notes
+    if diagnosis.state == "inconclusive":
+        return checks
+    if diagnosis.ok and not unfinished and not waiting:
+        hint = () if options["deep"] or diagnosis.state == "missing" else (_RUN_DEEP,)
+        summary, notes = f"{diagnosis.summary}; nothing to do", (*checks[0].notes, *hint)
+        return [replace(checks[0], summary=summary, notes=notes), *checks[1:]]
+    problems = diagnosis.problems, diagnosis.problem_count
+    details: dict[str, Any] = {"app": found.app, "state": diagnosis.state}
+    try:
+        done = repair_store(found.path, progress=progress, **options)
+    except StoremendError as error:
+        summary, way_on = f"not repaired: {error}", error.next_action
+        if isinstance(error, NoSpaceError):
+            elsewhere = command("storemend", "salvage", found.path, "-o", "OTHER-DISK/salvaged.db")
+            way_on = f"Free some space and try again, or salvage to another disk: {elsewhere}"
+        return [Check(_ID, _TITLE, False, summary, way_on, (), *problems, details, found.path)]
+    if checks and not done.quarantined:
+        return checks_of(found, check_store(found.path))
+    details["repair"] = done
+    return [
+        Check(
+            _ID,
+            _TITLE,
+            done.ok,
+            done.summary,
+            done.next_action,
+            done.notes,
+            *problems,
+            details,
+            found.path,
+        )
+    ]

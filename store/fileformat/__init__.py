@@ -1,0 +1,1 @@
+"""SQLite's file format, as bytes: nothing here opens a connection."""

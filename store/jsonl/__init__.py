@@ -1,0 +1,1 @@
+"""Reading JSON lines, damaged ones too."""

@@ -1,0 +1,1 @@
+"""The commands that replace or rewrite a store."""

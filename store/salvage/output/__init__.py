@@ -1,0 +1,1 @@
+"""Writing the new database, and the rows set aside."""

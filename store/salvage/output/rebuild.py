@@ -1,0 +1,235 @@
+"""Stage 5: write the trees, have SQLite rebuild what derives from them, and verify it all."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import apsw
+
+from ...conversations.orphans import count_orphans
+from ...fileformat.header import JOURNAL_MODE_AT
+from ...fileformat.records import Text, decode, encode
+from ...fileformat.trees import Index, Table, Tree
+from ...progress import Progress
+from ...sql import integrity
+from ...sql.connections import open_for_writing, rows, worker_threads
+from ...sql.inserting import insert
+from ...sql.stand_ins import StandIns
+from ...text import identifier
+from ..placement.placement import MISFIT, Aside
+from ..placement.plan import Plan
+from ..survey.examination import Examination
+from ..survey.schema import schema_table
+from . import virtual_rebuild
+from .writer import Writer
+
+# A small cache has SQLite sort on several threads; a large one helps it look up parents.
+_SORTING_KIB, _LOOKUP_KIB = 4_000, 48_000
+_REFUSALS = (apsw.ConstraintError, apsw.MismatchError, apsw.SQLError, apsw.TooBigError)
+_FAILURES = (*_REFUSALS, *integrity.DAMAGE)
+
+
+@dataclass
+class Built:
+    saved: dict[Table, int] = field(default_factory=dict)
+    refused: list[Aside] = field(default_factory=list)
+    rebuilt: list[str] = field(default_factory=list)
+    """The virtual tables whose index was made anew."""
+    left_to_app: list[str] = field(default_factory=list)
+    orphans: Counter[str] = field(default_factory=Counter)
+    problems: list[str] = field(default_factory=list)
+    """What verification found; empty if it passed."""
+
+
+Amend = Callable[[apsw.Connection], dict[Table, int]]
+"""Adds rows from elsewhere once the saved ones are in, and returns how many."""
+
+
+@contextmanager
+def working_on(
+    output: Path, seen: Examination, *, checking: bool = False
+) -> Iterator[apsw.Connection]:
+    """A connection to our own unfinished file, on which no trigger or foreign key acts."""
+    with closing(open_for_writing(output)) as db:
+        db.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)
+        db.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)
+        db.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)
+        stand_ins = StandIns(db, for_checking=checking)
+        for name in seen.schema.catalog.app_functions:
+            stand_ins.add_function(name)
+        for name in seen.schema.catalog.app_collations:
+            stand_ins.add_collation(name)
+        db.execute(
+            "PRAGMA journal_mode=MEMORY; PRAGMA synchronous=OFF; PRAGMA foreign_keys=OFF;"
+            f"PRAGMA cache_size=-{_SORTING_KIB}; PRAGMA threads=2; PRAGMA secure_delete=OFF"
+        ).fetchall()
+        yield db
+
+
+def rebuild(seen: Examination, plan: Plan, output: Path, amend: Amend, progress: Progress) -> Built:
+    """A table that SQLite objects to is loaded again row by row, so that it can refuse some."""
+    careful: set[Table] = set()
+    while True:
+        attempt = _Attempt(seen, plan, careful, progress)
+        attempt.write(output)
+        objections = attempt.complete(output, amend) - careful
+        if not objections:
+            break
+        careful |= objections
+    if seen.image.header.wal_mode:
+        with output.open("r+b") as file:
+            file.seek(JOURNAL_MODE_AT)
+            file.write(b"\2\2")
+    return attempt.built
+
+
+class _Attempt:
+    def __init__(
+        self, seen: Examination, plan: Plan, careful: set[Table], progress: Progress
+    ) -> None:
+        self._seen, self._plan, self._careful, self._progress = seen, plan, careful, progress
+        self._catalog, self.built = seen.schema.catalog, Built()
+        changed = {tree.name for tree, load in plan.loads.items() if load.hit or tree in careful}
+        self._changed = {name.lower() for name in changed}
+        self._stale = virtual_rebuild.stale(self._catalog, changed)
+        self._emptied = virtual_rebuild.to_empty(self._catalog, self._stale, changed)
+
+    def _is_copied(self, tree: Tree) -> bool:
+        loads = self._plan.loads
+        if isinstance(tree, Index):
+            # Only the app can rebuild it, so it is carried over if it is still right.
+            whole = tree.needs_app and not loads[tree].hit and self._is_copied(tree.table)
+            table = loads[tree.table]
+            agrees = whole and (tree.partial or loads[tree].in_place == table.in_place)
+            return agrees and not table.hit and not table.singles
+        return tree not in self._careful and tree.name not in self._emptied
+
+    def write(self, output: Path) -> None:
+        image, trees = self._seen.image, self._catalog.trees
+        with output.open("wb", buffering=2**20) as file:
+            writer = Writer(file, image, self._seen.survey.spills)
+            roots = {name: writer.reserve_root() for name in trees}
+            for name, tree in trees.items():
+                self._progress(f"Writing {name}", writer.pages, image.page_count)
+                refs = self._plan.loads[tree].refs if self._is_copied(tree) else ()
+                writer.write_tree(tree, roots[name], refs)
+
+            def text(value: str | None) -> Text | None:
+                return None if value is None else Text(value.encode(image.encoding))
+
+            records = [
+                encode([*map(text, (e.type, e.name, e.table)), root, text(e.sql)])
+                for e in self._catalog.entries
+                for root in [roots.get(e.name, 0) if e.type != "trigger" else 0]
+            ]
+            writer.finish(schema_table(), records)
+
+    def complete(self, output: Path, amend: Amend) -> set[Table]:
+        """Returns the tables that SQLite objects to."""
+        with working_on(output, self._seen) as db:
+            if objections := {table for table in self._catalog.tables if not self._load(db, table)}:
+                self.built.problems = [f"{table.name} cannot be loaded" for table in objections]
+                return objections
+            try:
+                added = amend(db)
+                self._mend_sequences(db)
+            except integrity.DAMAGE:
+                if objections_so_far := self._check(output):
+                    return objections_so_far
+                raise
+            self._progress("Rebuilding full-text indexes", 0, 0)
+            self.built.rebuilt, told = virtual_rebuild.rebuild(db, self._catalog, self._stale)
+            self.built.left_to_app += told
+        self._progress("Verifying", 0, 0)
+        with worker_threads(1) as beside:
+            counting = beside.submit(self._count, output, added)
+            objections = self._check(output)
+            if not self.built.problems:
+                self.built.problems = counting.result()
+            return objections
+
+    def _load(self, db: apsw.Connection, table: Table) -> bool:
+        load, copied = self._plan.loads[table], self._is_copied(table)
+        self.built.saved[table] = load.in_place + load.put_back if copied else 0
+        try:
+            for index in table.indexes:
+                if not self._is_copied(index):
+                    self._progress(f"Rebuilding {index.name}", 0, 0)
+                    if index.needs_app:
+                        self.built.left_to_app.append(f"index {index.name}: run REINDEX")
+                    if self.built.saved[table]:
+                        db.execute(f"REINDEX main.{identifier(index.name)}")
+        except _FAILURES:
+            return False
+        if not copied and not table.ordered:
+            self.built.left_to_app.append(f"{table.name} is out of order: copy it to a new table")
+        if table.name not in self._emptied:
+            # Newest first: of two rows with one unique key, the later has replaced the earlier.
+            with db:
+                for ref in (*(() if copied else reversed(load.refs)), *load.singles):
+                    self._insert(db, table, ref)
+        return True
+
+    def _insert(self, db: apsw.Connection, table: Table, ref: int) -> None:
+        image = self._seen.image
+        data, cells = image.cells(ref)
+        for cell in reversed(cells):
+            reason = "" if table.fits(image.types(cell, data)) else MISFIT
+            try:
+                if not reason:
+                    insert(db, table, cell.rowid, decode(image.payload(cell, data)), image.encoding)
+            except _REFUSALS as error:
+                reason = f"SQLite refuses it: {error}"
+            if reason:
+                self.built.refused.append(Aside(cell.ref, table, reason))
+            else:
+                self.built.saved[table] += 1
+
+    def _mend_sequences(self, db: apsw.Connection) -> None:
+        """A key that was once given out must not be given out again."""
+        sequence = self._catalog.trees.get("sqlite_sequence")
+        for entry in self._catalog.entries if sequence and self._plan.loads[sequence].hit else ():
+            table = self._catalog.trees.get(entry.name)
+            counts = re.search(r"\bAUTOINCREMENT\b", entry.sql or "", re.I)
+            if counts and isinstance(table, Table) and table.rowid_alias:
+                db.execute(
+                    f"INSERT INTO sqlite_sequence SELECT ?1, max({identifier(table.rowid_alias)})"
+                    f" FROM {identifier(table.name)} HAVING count(*)"
+                    " AND NOT EXISTS (SELECT 1 FROM sqlite_sequence WHERE name = ?1)",
+                    (table.name,),
+                )
+
+    def _check(self, output: Path) -> set[Table]:
+        """The indexes are new, so `quick_check` covers all that `integrity_check` would."""
+        with working_on(output, self._seen, checking=True) as db:
+            db.drop_modules(None)  # Virtual tables have just been checked or rebuilt.
+            db.pragma("ignore_check_constraints", bool(self._catalog.app_functions))
+            self.built.problems = _problems(db, 1)
+            tables = self._catalog.tables if self.built.problems else []
+            return {table for table in tables if _problems(db, identifier(table.name))}
+
+    def _count(self, output: Path, added: dict[Table, int]) -> list[str]:
+        """Count the orphans, and return a problem for each table that lacks a planned row."""
+        problems = []
+        with working_on(output, self._seen) as db:
+            db.pragma("cache_size", -_LOOKUP_KIB)
+            self.built.orphans = count_orphans(db, self._catalog, self._changed)
+            for table, saved in self.built.saved.items():
+                if not table.shadow_of and table.name != "sqlite_sequence":
+                    # `quick_check` compares the table with the index that SQLite counts in.
+                    ((found,),) = rows(db, f"SELECT count(*) FROM {identifier(table.name)}")
+                    if found != saved + added.get(table, 0):
+                        problems.append(f"{table.name} has {found} rows, not {saved}")
+        return problems
+
+
+def _problems(db: apsw.Connection, scope: str | int) -> list[str]:
+    try:
+        return integrity.run_check(db, "quick_check", scope).problems
+    except apsw.SQLError as error:
+        return [str(error)]

@@ -1,0 +1,59 @@
+"""What a table has lost: the key ranges left open, and the number if an index tells."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from ...fileformat.records import Key
+from ...fileformat.trees import Table
+from ..survey.examination import Examination
+from .finds import Find
+from .plan import Load
+
+
+class Gap(NamedTuple):
+    """Keys strictly between these two; None is no bound."""
+
+    after: Key
+    before: Key
+
+
+def rows_by_index(seen: Examination, table: Table) -> int | None:
+    """How many rows the table had, if an intact index over all of them says."""
+    walks = [seen.survey.walks[index] for index in table.indexes if not index.partial]
+    return max((w.rows for w in walks if not w.holes and not w.tree.root_guessed), default=None)
+
+
+def gaps(load: Load) -> list[Gap]:
+    tree = load.walk.tree
+    if not tree.ordered:
+        return [Gap(None, None)] if load.walk.holes else []
+    finds: dict[int, list[Find]] = defaultdict(list)
+    for find in load.finds:
+        finds[find.position].append(find)
+    spans: dict[int, tuple[Key, Key]] = {}
+    for hole in load.walk.holes:  # Neighbours with nothing between them are one span.
+        spans[hole.position] = (spans.get(hole.position, (hole.low,))[0], hole.high)
+    found = []
+    for position, (low, high) in spans.items():
+        for after, before in _uncovered(low, high, finds[position], tree.by_rowid):
+            unbounded = after is None or before is None
+            if unbounded or (after + 1 if tree.by_rowid else after) < before:
+                found.append(Gap(after, before))
+    return found
+
+
+def _uncovered(low: Key, high: Key, finds: list[Find], by_rowid: bool) -> Iterator[tuple[Key, Key]]:
+    """A rowid range includes its upper bound, and so ends before the next number."""
+
+    def past(bound: Key) -> Key:
+        return bound + 1 if by_rowid and bound is not None else bound
+
+    for find in finds:
+        start, end = find.bounds
+        if not (by_rowid and low is None and find.first == 1):  # Where SQLite starts to count.
+            yield low, find.first if start is None else past(start)
+        low = find.last if end is None else end
+    yield low, past(high)

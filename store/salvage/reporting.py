@@ -1,0 +1,152 @@
+"""Stage 6: turn what the stages decided into the report."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from ..fileformat.records import Key, Text, Value, values_of_key
+from ..fileformat.trees import Table
+from ..text import counted
+from .output.amendments import Amendments
+from .output.rebuild import Built
+from .placement.losses import gaps, rows_by_index
+from .placement.placement import NO_TABLE, Placement
+from .placement.plan import Plan
+from .salvage_report import KeyRange, KeyValues, PageMap, TableReport, WalReport
+from .survey.examination import Examination
+from .survey.sources import Source
+
+_LONGEST_KEY = 200
+
+
+def _plain(values: Sequence[Value], encoding: str) -> KeyValues:
+    def plain(value: Value) -> int | float | str | None:
+        if isinstance(value, Text):
+            return value.decode(encoding, "replace")[:_LONGEST_KEY]
+        if isinstance(value, bytes):
+            return f"x'{value[:_LONGEST_KEY].hex()}'"
+        return str(value) if value in (float("inf"), float("-inf")) else value
+
+    return tuple(map(plain, values))
+
+
+def table_reports(
+    seen: Examination,
+    plan: Plan,
+    built: Built,
+    set_aside: Counter[Table | None],
+    amendments: Amendments,
+) -> tuple[TableReport, ...]:
+    def bound(key: Key) -> KeyValues | None:
+        return None if key is None else _plain(values_of_key(key), seen.image.encoding)
+
+    reports = []
+    for walk in seen.walks:
+        table, load = walk.tree, plan.loads[walk.tree]
+        assert isinstance(table, Table)
+        internal = table.shadow_of and table.name != f"{table.shadow_of}_content"
+        if (internal or table.name.startswith("sqlite_")) and not walk.hit:
+            continue
+        saved, open_ranges = built.saved.get(table, 0), gaps(load)
+        listed = rows_by_index(seen, table)
+        lost = 0 if not open_ranges else None
+        if open_ranges and listed is not None and listed >= saved:
+            lost = 0 if listed == saved else max(0, listed - saved - set_aside[table])
+            open_ranges = open_ranges if listed > saved else []
+        in_place = min(load.in_place, saved)
+        invented = amendments.invented.get(table.name, ())
+        reports.append(
+            TableReport(
+                name=table.name,
+                rows_saved=saved,
+                read_in_place=in_place,
+                put_back=saved - in_place,
+                set_aside=set_aside[table],
+                lost=lost,
+                lost_ranges=tuple(KeyRange(bound(g.after), bound(g.before)) for g in open_ranges),
+                orphans=built.orphans[table.name],
+                filled_from_backup=amendments.filled[table],
+                invented=tuple(_plain(key, seen.image.encoding) for key in invented),
+            )
+        )
+    return tuple(reports)
+
+
+def schema_state(
+    seen: Examination, plan: Plan
+) -> Literal["intact", "recovered", "partial", "donor", "none"]:
+    schema = seen.schema
+    if not schema.damaged:
+        return "intact"
+    if not schema.catalog.entries:
+        return "none"
+    if schema.donor:
+        return "donor"
+    homeless = any(aside.reason == NO_TABLE for aside in plan.aside)
+    return "partial" if homeless or schema.catalog.rejected else "recovered"
+
+
+def wal_report(source: Source) -> WalReport | None:
+    if not source.wal:
+        return None
+    if source.wal_left_out:
+        return WalReport(0, 0, source.wal_left_out, source.wal_could_be_forced)
+    return WalReport(source.wal.commits, source.wal.commits_lost, None)
+
+
+def notes(seen: Examination, header_from_donor: bool) -> list[str]:
+    image, header, said = seen.image, seen.image.header, []
+    if not header.front_sound:
+        mode = "WAL" if header.wal_mode else "rollback"
+        said.append(f"the header is damaged: page size {image.page_size} and {mode} mode inferred")
+    if header_from_donor:
+        said.append("user_version and application_id were lost, and are the donor's")
+    elif not header.back_sound:
+        said.append("user_version and application_id were lost, and are now 0")
+    if header.front_sound and header.back_sound and header.page_count > image.page_count:
+        missing = counted(header.page_count - image.page_count, "page")
+        said.append(f"the file is {missing} shorter than its header says")
+    if image.unreadable_sectors:
+        said.append(f"{counted(len(image.unreadable_sectors), 'sector')} could not be read")
+    if header.reserved:
+        said.append(
+            f"pages reserve {header.reserved} bytes; if the app keeps checksums there, "
+            "it must VACUUM with their verification off"
+        )
+    if seen.schema.damaged and not seen.schema.donor and seen.schema.catalog.entries:
+        said.append("the schema was damaged, so a table, index, view or trigger may be missing")
+    said += [f"the definition of {e.name} does not parse" for e in seen.schema.catalog.rejected]
+    if seen.matched_by_order:
+        names = ", ".join(seen.matched_by_order)
+        said.append(f"check {names}: only their order told them from tables of the same shape")
+    return said
+
+
+def _runs(pages: Iterable[int], last: int) -> tuple[tuple[int, int], ...]:
+    runs: list[tuple[int, int]] = []
+    for page in sorted({page for page in pages if 0 < page <= last}):
+        first = runs.pop()[0] if runs and runs[-1][1] == page - 1 else page
+        runs.append((first, page))
+    return tuple(runs)
+
+
+def page_map(seen: Examination, placement: Placement) -> PageMap:
+    image, walks = seen.image, seen.survey.walks.values()
+    holes = [hole.page for walk in walks for hole in walk.holes]
+    claimed = image.header.page_count if image.header.back_sound else 0
+    count = max(
+        image.page_count, claimed if any(image.page_count < p <= claimed for p in holes) else 0
+    )
+    put_back = {find.ref >> 20 for finds in placement.finds.values() for find in finds}
+    damaged = {*holes, *placement.torn, *(page for walk in walks for page in walk.doubts)}
+    damaged |= set() if image.header.front_sound and image.header.back_sound else {1}
+    runs = _runs(damaged, image.page_count)
+    return PageMap(
+        image.page_size,
+        count,
+        (*runs, (image.page_count + 1, count)) if count > image.page_count else runs,
+        _runs(put_back - damaged, count),
+        _runs(seen.freelist.pages - damaged, image.page_count),
+    )

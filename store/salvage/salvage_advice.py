@@ -1,0 +1,68 @@
+"""A salvage in one sentence, and what would bring back more."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..backup.backup_records import list_backups
+from ..errors import StoremendError
+from ..fs.fileset import FileSet
+from ..text import command, counted
+from .salvage_report import Salvage
+
+
+def summary(report: Salvage) -> str:
+    saved = f"saved {counted(report.rows_saved, 'row')}"
+    if not report.verified:
+        return f"{saved}, in a database that failed verification"
+    if report.schema == "none":
+        return f"{saved}, grouped by shape because the schema is lost"
+    if report.lossless:
+        return f"{saved}; no history is lost"
+    parts = [saved]
+    if report.rows_set_aside:
+        parts.append(f"{report.rows_set_aside:,} set aside")
+    lost = sum(table.lost or 0 for table in report.tables)
+    if any(table.lost is None for table in report.tables):
+        parts.append(f"at least {lost:,} lost" if lost else "an unknown number lost")
+    elif lost:
+        parts.append(f"{lost:,} lost")
+    if report.wal and report.wal.commits_lost:
+        parts.append(f"{counted(report.wal.commits_lost, 'commit')} of the WAL lost")
+    if report.wal and report.wal.left_out:
+        parts.append("the WAL left out")
+    if report.schema == "partial":
+        parts.append("part of the schema lost")
+    return "; ".join(parts if parts[1:] else [saved, "some may be lost or damaged, as noted"])
+
+
+def next_action(report: Salvage, source: FileSet, size: int, unfilled: bool) -> str | None:
+    """What would bring back more, if anything would."""
+    again = ("storemend", "salvage", report.source, "-o", Path(f"{report.output}.again"))
+    store = source.original
+    if report.schema in ("none", "partial"):
+        donor = store if store != report.source else "FRESH-STORE"
+        rerun = command(*again, "--schema-from", donor)
+        return f"Start the app once, so that it makes a fresh store, then run: {rerun}"
+    try:
+        backup = next(iter(list_backups(store)), None)
+    except StoremendError:
+        backup = None
+    if backup and not report.lossless and 2 * size < backup.bytes:
+        restore = command("storemend", "backup", "restore", store)
+        return f"Little survived, and the backup of {backup.created[:10]} holds more: {restore}"
+    if backup and unfilled and any(t.lost != 0 or t.set_aside for t in report.tables):
+        fill = command(*again, "--fill-from", backup.path)
+        return f"The backup of {backup.created[:10]} may hold lost rows: {fill}"
+    if report.wal and report.wal.left_out and report.wal.usable_by_force:
+        return f"To apply the WAL all the same: {command(*again, '--wal', 'use')}"
+    return None
+
+
+def way_back(report: Salvage, store: Path) -> str | None:
+    """How the salvage of a file that was moved aside gets to its app."""
+    if store == report.source or not report.verified:
+        return None
+    if store.exists():
+        return command("storemend", "merge", report.output, "--into", store)
+    return command("storemend", "backup", "restore", store, "--from", report.output)

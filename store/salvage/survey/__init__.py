@@ -1,0 +1,1 @@
+"""What the pages hold, and where the holes are."""

@@ -1,0 +1,107 @@
+"""Stages 2 and 3 together: the schema, and a survey that no intruding page has misled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...fileformat.freelist import Freelist
+from ...fileformat.image import Image
+from ...fileformat.trees import Index, Table
+from ...progress import Progress
+from ...sql.donor import Donor
+from .identity import Identity
+from .roots import find_roots
+from .schema import Schema, find_schema, schema_table
+from .survey import Survey, Walk
+
+_ROUNDS = 3
+
+
+@dataclass
+class Examination:
+    image: Image
+    schema: Schema
+    freelist: Freelist
+    survey: Survey
+    identity: Identity
+    matched_by_order: list[str]
+    """Tables whose pages were told from a twin's only by the order of their creation."""
+
+    @property
+    def walks(self) -> list[Walk]:
+        """Those of the tables that hold the app's rows."""
+        return [walk for walk in self.survey.walks.values() if holds_history(walk)]
+
+    @property
+    def misfits(self) -> int:
+        """Pages that are sound in themselves, and yet disagree with the rest."""
+        survey, free = self.survey, self.freelist.pages
+        astray = sum(not h.destroyed for walk in survey.walks.values() for h in walk.holes)
+        doubly_used = sum(
+            page <= self.image.page_count and survey.owners[page] > 0 for page in free
+        )
+        return astray + doubly_used + len(survey.contested)
+
+    @property
+    def leaks(self) -> bool:
+        """Whether a page with rows is neither reached nor free."""
+        unreached = (p for p in self.survey.unclaimed() if p not in self.freelist.pages)
+        nodes = (self.image.node(page)[1] for page in unreached)
+        return any(node and node.pointers for node in nodes)
+
+    @property
+    def hit(self) -> bool:
+        return self.schema.damaged or any(walk.hit for walk in self.survey.walks.values())
+
+
+def holds_history(walk: Walk) -> bool:
+    return isinstance(walk.tree, Table) and walk.tree.root != 1 and not walk.tree.derived
+
+
+def examine(image: Image, donor: Donor | None, progress: Progress) -> Examination:
+    freelist = Freelist(image)
+    schema = find_schema(image, freelist, donor)
+    by_order: list[str] = []
+    if any(not tree.root for tree in schema.catalog.trees.values()):
+        known = _survey(image, schema, set(), progress)
+        by_order = find_roots(known, schema.catalog, freelist.pages | schema.stray_pages)
+    bans: set[tuple[str, int]] = set()
+    for _ in range(_ROUNDS):
+        survey = _survey(image, schema, bans, progress)
+        identity = Identity(survey)
+        if not (intruders := set(identity.intruders()) - bans):
+            break
+        bans |= intruders
+    _confirm_indexes(survey, identity)
+    if not freelist.sound:
+        freelist = Freelist(image)
+        freelist.adopt_lost_trunks(survey.unclaimed(), survey.owners)
+    _close_unfounded_holes(survey, freelist.pages | schema.stray_pages)
+    return Examination(image, schema, freelist, survey, identity, by_order)
+
+
+def _close_unfounded_holes(survey: Survey, explained: set[int]) -> None:
+    """If every page is accounted for, a donor's table that has no root is new, and lost nothing."""
+    rootless = [walk for walk in survey.walks.values() if not walk.tree.root]
+    others = [walk for walk in survey.walks.values() if walk.tree.root > 1]
+    if rootless and not any(w.holes for w in others) and explained.issuperset(survey.unclaimed()):
+        for walk in rootless:
+            walk.holes.clear()
+
+
+def _confirm_indexes(survey: Survey, identity: Identity) -> None:
+    """A root that was guessed is right if the index lists a row that its table has reached."""
+    for index in (tree for tree in survey.walks if isinstance(tree, Index) and tree.root_guessed):
+        content = survey.walks[index.table].content
+        for data, cells in map(survey.image.cells, content[:: max(1, len(content) // 8)]):
+            if cells and identity.lookup.is_listed(index.table, cells[0], data, only=index):
+                index.root_guessed = False
+
+
+def _survey(image: Image, schema: Schema, bans: set[tuple[str, int]], progress: Progress) -> Survey:
+    survey = Survey(image, bans, progress)
+    survey.walk(schema_table())
+    # Tables go first, so that a damaged index cannot take a page from one.
+    for tree in sorted(schema.catalog.trees.values(), key=lambda tree: isinstance(tree, Index)):
+        survey.walk(tree, with_content=not isinstance(tree, Index) or tree.needs_app)
+    return survey

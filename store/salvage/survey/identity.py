@@ -1,0 +1,164 @@
+"""Whose rows are these? Each kind of evidence narrows the trees that a page could belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import NamedTuple
+
+from ...fileformat.image import Image
+from ...fileformat.pages import TABLE_INTERIOR, TABLE_LEAF, Cell, leaf_ref
+from ...fileformat.trees import Table
+from .lookup import Lookup
+from .profile import UNKNOWN, Profile
+from .survey import Survey, Walk
+
+
+class Rows(NamedTuple):
+    """Some cells of one page."""
+
+    data: bytes
+    cells: list[Cell]
+
+    def sample(self) -> Rows:
+        picks = dict.fromkeys((0, len(self.cells) // 2, len(self.cells) - 1))
+        return Rows(self.data, [self.cells[n] for n in picks] if self.cells else [])
+
+
+def sample_under(image: Image, page: int) -> Rows:
+    """A few rows of a sound page, or of the first sound leaf below it."""
+    waiting = [page]
+    for _ in range(64):
+        if not waiting:
+            break
+        data, node = image.node(page := waiting.pop())
+        if node and image.format.is_sound(page, data, node):
+            if node.kind != TABLE_INTERIOR:
+                return Rows(*image.cells(leaf_ref(page))).sample()
+            waiting += reversed(image.format.children(data, node)[:8])
+    return Rows(b"", [])
+
+
+def narrowed(walks: list[Walk], keep: Callable[[Walk], object]) -> list[Walk]:
+    """Evidence that would leave no one says nothing."""
+    return walks if len(walks) < 2 else [walk for walk in walks if keep(walk)] or walks
+
+
+class Identity:
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._image = survey, survey.image
+        self.lookup = Lookup(survey)
+        self.profile = cache(lambda walk: Profile.of(self._image, walk))
+        self.are_mirrors = cache(self._are_mirrors)
+        self._fitting = cache(self._fitting_shape)
+
+    def fitting(self, rows: Rows) -> list[Walk]:
+        """The trees whose columns could hold most of these rows."""
+        fits = [
+            self._fitting(cell.kind == TABLE_LEAF, _classes(self._image.types(cell, rows.data)))
+            for cell in rows.cells
+        ]
+        everyone = dict.fromkeys(walk for walks in fits for walk in walks)
+        return [walk for walk in everyone if 2 * sum(walk in walks for walks in fits) > len(fits)]
+
+    def _fitting_shape(self, by_rowid: bool, types: tuple[int, ...]) -> list[Walk]:
+        return [
+            walk
+            for tree, walk in self._survey.walks.items()
+            if tree.by_rowid == by_rowid and tree.root != 1 and tree.fits(list(types))
+        ]
+
+    def listed(self, walk: Walk, rows: Rows) -> bool | None:
+        """True if an index has any of the rows, False if one lacks a row and none has any."""
+        answer = None
+        for cell in rows.cells if isinstance(walk.tree, Table) else ():
+            assert isinstance(walk.tree, Table)
+            found = self.lookup.is_listed(walk.tree, cell, rows.data)
+            if found:
+                return True
+            answer = answer if found is None else False
+        return answer
+
+    def by_index(self, walks: list[Walk], rows: Rows) -> list[Walk]:
+        if len(walks) < 2:
+            return walks
+        for some in (Rows(rows.data, rows.cells[:1]), rows):  # One row is nearly always enough.
+            answers = {walk: self.listed(walk, some) for walk in walks}
+            if any(answers.values()):
+                break
+        return narrowed(narrowed(walks, answers.get), lambda walk: answers[walk] is not False)
+
+    def by_looks(self, walks: list[Walk], rows: Rows) -> list[Walk]:
+        if len(walks) < 2:
+            return walks
+        surprise = {walk: self.profile(walk).surprise(rows.cells, rows.data) for walk in walks}
+        types = [self._image.types(cell, rows.data) for cell in rows.cells]
+        walks = narrowed(walks, lambda w: not surprise[w] or all(map(w.tree.fits_well, types)))
+        least = min(surprise[walk] for walk in walks)
+        # A slight likeness does not rule out a tree of which nothing is known.
+        return narrowed(walks, lambda w: surprise[w] == least or (least and surprise[w] == UNKNOWN))
+
+    def holds_copy(self, walk: Walk, rows: Rows) -> bool:
+        """Whether one of the rows was reached in that tree, byte for byte."""
+        return isinstance(walk.tree, Table) and any(
+            self.lookup.payload_at(walk, walk.tree.key(self._image, cell, rows.data))
+            == rows.data[cell.body : cell.local_end]
+            for cell in rows.cells
+        )
+
+    def _are_mirrors(self, one: Walk, other: Walk) -> bool:
+        """Two full-text tables over the same text hold the same rows."""
+        if not isinstance(one.tree, Table) or not isinstance(other.tree, Table):
+            return False
+        same = []
+        for ref in one.content[:: max(1, len(one.content) // 40)]:
+            data, cells = self._image.cells(ref)
+            for cell in cells[:3]:
+                theirs = self.lookup.payload_at(other, one.tree.key(self._image, cell, data))
+                if theirs is not None:
+                    same.append(theirs == data[cell.body : cell.local_end])
+        return len(same) > 2 and all(same)
+
+    def intruders(self) -> Iterator[tuple[str, int]]:
+        """Pages that a tree reached, and that are plainly another's."""
+        for page, rival in self._survey.contested:
+            holder, rows = self._survey.walk_of(page), sample_under(self._image, page)
+            if holder and rows.cells:
+                fitting = self.fitting(rows)
+                walks = self.by_index(narrowed([holder, rival], lambda w: w in fitting), rows)  # noqa: B023
+                walks = narrowed(self.by_looks(walks, rows), lambda w: page not in w.loose)  # noqa: B023
+                if walks == [rival]:
+                    yield holder.tree.name, page
+        for walk in self._survey.walks.values():
+            if self._has_twin(walk):
+                yield from ((walk.tree.name, p) for p in walk.loose if self._intrudes(walk, p))
+
+    def _has_twin(self, walk: Walk) -> bool:
+        tree = walk.tree
+        return isinstance(tree, Table) and any(
+            other is not tree and other.root != 1 and other.by_rowid == tree.by_rowid
+            for other in self._survey.walks
+        )
+
+    def _intrudes(self, walk: Walk, page: int) -> bool:
+        data, node = self._image.node(page)
+        first = node and self._image.format.cell(page, data, node.pointers[0], node.kind)
+        rows = Rows(data, [first] if first else [])
+        rivals = [rival for rival in self.fitting(rows) if rival is not walk]
+        if not rivals or (own := self.listed(walk, rows)):
+            return False
+        rows = Rows(*self._image.cells(leaf_ref(page))).sample()
+        if own := self.listed(walk, rows):
+            return False
+        # An intruder is a copy, or was moved: either way its own tree knows it.
+        rivals = [r for r in rivals if self.listed(r, rows) or self.holds_copy(r, rows)]
+        rivals = [rival for rival in rivals if not self.are_mirrors(walk, rival)]
+        if not rivals or own is False:
+            return bool(rivals)
+        profile = Profile.of(self._image, walk, without=page)
+        return profile.known and profile.surprise(rows.cells, data) >= 1
+
+
+def _classes(types: list[int]) -> tuple[int, ...]:
+    """One serial type for each storage class, so that rows of one shape compare equal."""
+    return tuple(12 + t % 2 if t > 11 else t if t in (0, 7) else 1 for t in types)

@@ -1,0 +1,117 @@
+"""Ask what survives about a row: does an index list it, does a table already hold its key?"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from functools import lru_cache
+
+from ...fileformat.image import Image
+from ...fileformat.pages import INDEX_INTERIOR, INDEX_LEAF, Cell, Node, parts_of
+from ...fileformat.records import Key
+from ...fileformat.trees import Index, Table
+from .survey import Survey, Walk
+
+_DEEPEST = 24
+
+
+class _IndexPage:
+    """Decodes only the entries that a binary search touches."""
+
+    def __init__(self, image: Image, index: Index, page: int, data: bytes, node: Node) -> None:
+        self._image, self._index, self._page, self._data = image, index, page, data
+        self.node = node
+        self.children = image.format.children(data, node) if node.kind == INDEX_INTERIOR else []
+        self._keys: dict[int, Key] = {}
+
+    def __len__(self) -> int:
+        return len(self.node.pointers)
+
+    def __getitem__(self, n: int) -> Key:
+        if n not in self._keys:
+            start = self.node.pointers[n]
+            cell = self._image.format.cell(
+                self._page, self._data, start, self.node.kind, typed=False
+            )
+            self._keys[n] = self._index.key(self._image, cell, self._data) if cell else ()
+        return self._keys[n]
+
+
+class Lookup:
+    def __init__(self, survey: Survey) -> None:
+        self._survey, self._image = survey, survey.image
+        self._index_page = lru_cache(1024)(self._read_index_page)
+        self._span = lru_cache(8192)(self._read_span)
+
+    def is_listed(
+        self, table: Table, cell: Cell, data: bytes, only: Index | None = None
+    ) -> bool | None:
+        """Whether the table's indexes have the row; None where none of them can say."""
+        usable = [i for i in ([only] if only else table.indexes) if i.sources and i.order]
+        if not usable:
+            return None
+        reach = max(max(index.sources or ()) for index in usable) + 1
+        values, answer = self._image.values(cell, data, reach), None
+        for index in usable:
+            key = index.key_for(cell.rowid, values)
+            found = None if key is None else self._search(index, key)
+            if found:
+                return True
+            if found is False and not index.partial and not index.root_guessed:
+                answer = False
+        return answer
+
+    def _read_index_page(self, index: Index, page: int) -> _IndexPage | None:
+        data, node = self._image.node(page)
+        if not node or node.kind not in (INDEX_LEAF, INDEX_INTERIOR):
+            return None
+        sound = self._image.format.is_sound(page, data, node)
+        return _IndexPage(self._image, index, page, data, node) if sound else None
+
+    def _search(self, index: Index, key: Key) -> bool | None:
+        page, low, high = index.root, None, None
+        for _ in range(_DEEPEST):
+            entries = self._index_page(index, page)
+            if entries is None:
+                return None
+            if not len(entries):
+                return False if page == index.root else None
+            first, last = entries[0], entries[len(entries) - 1]
+            if (low is not None and not low < first) or (high is not None and not last < high):
+                return None
+            at = bisect_left(entries, key)
+            if at < len(entries) and entries[at] == key:
+                return True
+            if not entries.children:
+                return False
+            low = entries[at - 1] if at else low
+            high = entries[at] if at < len(entries) else high
+            page = entries.children[at]
+        return None
+
+    def _read_span(self, walk: Walk, position: int) -> tuple[Key, Key]:
+        """The first and last key of an item of a tree's content."""
+        ref = walk.content[position]
+        page, start, _ = parts_of(ref)
+        data, node = self._image.node(page)
+        if not start and node and (keys := self._survey.edge_keys(walk.tree, page, data, node)):
+            return keys
+        key = walk.tree.key(self._image, self._image.cells(ref, typed=False)[1][0], data)
+        return key, key
+
+    def _position(self, walk: Walk, key: Key) -> int:
+        return bisect_left(range(len(walk.content)), key, key=lambda n: self._span(walk, n)[1])
+
+    def gap(self, walk: Walk, first: Key, last: Key) -> int | None:
+        """Where these keys would stand in the content; None if they overlap what is there."""
+        at = self._position(walk, first)
+        return at if at == len(walk.content) or last < self._span(walk, at)[0] else None
+
+    def payload_at(self, walk: Walk, key: Key) -> bytes | None:
+        """The part on its page of the row that was reached under this key."""
+        if not walk.tree.ordered or (at := self._position(walk, key)) == len(walk.content):
+            return None
+        data, cells = self._image.cells(walk.content[at], typed=False)
+        n = bisect_left(cells, key, key=lambda cell: walk.tree.key(self._image, cell, data))
+        if n < len(cells) and walk.tree.key(self._image, cells[n], data) == key:
+            return data[cells[n].body : cells[n].local_end]
+        return None

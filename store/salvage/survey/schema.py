@@ -1,0 +1,115 @@
+"""Stage 2: the schema, from its own tree, else from stray pages of it, else from a donor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ...fileformat import contents
+from ...fileformat.carving import carve
+from ...fileformat.freelist import Freelist
+from ...fileformat.image import Image
+from ...fileformat.pages import TABLE_LEAF, Cell, leaf_ref
+from ...fileformat.records import INTEGER, NULL, TEXT, decode
+from ...fileformat.trees import Table
+from ...sql.catalog import Catalog, Entry
+from ...sql.donor import Donor
+from .survey import Survey, Walk, within
+
+_TYPES = ("table", "index", "view", "trigger")
+_SHAPE = [TEXT, TEXT, TEXT, INTEGER | NULL, TEXT | NULL]
+
+
+def schema_table() -> Table:
+    columns = ["type", "name", "tbl_name", "rootpage", "sql"]
+    return Table(
+        name="sqlite_schema",
+        root=1,
+        by_rowid=True,
+        allowed=_SHAPE,
+        usual=_SHAPE,
+        least_columns=5,
+        columns=columns,
+    )
+
+
+@dataclass
+class Schema:
+    catalog: Catalog
+    damaged: bool
+    """Whether any definition may be missing from the store itself."""
+    stray_pages: set[int]
+    donor: Donor | None
+    """The donor, if it was needed."""
+
+
+def find_schema(image: Image, freelist: Freelist, donor: Donor | None) -> Schema:
+    survey = Survey(image)
+    walk = survey.walk(schema_table())
+    found: list[tuple[int, Entry]] = []
+    for cell, _ in walk.suspects:
+        walk.doubts[cell.page][cell.start] = contents.OVERWRITTEN
+    complete = not walk.hit
+    for ref in walk.content:
+        data, cells = image.cells(ref)
+        for cell in cells:
+            if cell.start not in walk.doubts.get(cell.page, ()):
+                entry = _entry(image, cell, data)
+                found += [(cell.rowid or 0, entry)] if entry else []
+                complete = complete and entry is not None
+    stray_pages = set()
+    if walk.holes:
+        if not freelist.complete:
+            freelist.adopt_lost_trunks(survey.unclaimed(), survey.owners)
+        strays = list(_stray_entries(survey, walk, freelist))
+        stray_pages = {cell.page for cell, _ in strays}
+        # Of two versions of a definition, the longer has had columns added.
+        strays.sort(key=lambda stray: -len(stray[1].sql or ""))
+        names = {(entry.type, entry.name) for _, entry in found}
+        for cell, entry in strays:
+            if (entry.type, entry.name) not in names:
+                names.add((entry.type, entry.name))
+                found.append((cell.rowid or 0, entry))
+    entries = [entry for _, entry in sorted(found, key=lambda pair: pair[0])]
+    catalog = Catalog(entries, image.encoding)
+    damaged = not complete or bool(catalog.rejected)
+    if not (damaged and donor):
+        return Schema(catalog, damaged, stray_pages, None)
+    offered = donor.entries
+    if complete:  # Only the statements that no longer parse are wanted.
+        wanted = {name for entry in catalog.rejected for name in (entry.name, entry.table)}
+        offered = [entry for entry in offered if entry.name in wanted]
+    return Schema(Catalog(entries + offered, image.encoding), damaged, stray_pages, donor)
+
+
+def _entry(image: Image, cell: Cell, data: bytes) -> Entry | None:
+    if not schema_table().fits(image.types(cell, data)):
+        return None
+    values = decode(image.payload(cell, data))
+    texts = [v.decode(image.encoding, "replace") if isinstance(v, bytes) else "" for v in values]
+    texts = [text.partition("\0")[0] for text in texts]  # SQLite reads no further either.
+    if len(values) < 5:
+        return None
+    root = values[3] if isinstance(values[3], int) and 1 < values[3] < 2**32 else 0
+    return Entry(texts[0], texts[1], texts[2], root, texts[4] or None)
+
+
+def _stray_entries(survey: Survey, walk: Walk, freelist: Freelist) -> Iterator[tuple[Cell, Entry]]:
+    image, table = survey.image, walk.tree
+    marks = [word.encode(image.encoding) for word in ("CREATE ", "sqlite_autoindex_")]
+    for page in (*([1] if not survey.owners[1] else []), *survey.unclaimed()):
+        data, node = image.node(page)
+        if page in freelist.pages or not any(mark in data for mark in marks):
+            continue
+        if node and image.format.is_sound(page, data, node):
+            cells = image.cells(leaf_ref(page))[1] if node.kind == TABLE_LEAF else []
+        else:
+            node = node if node and node.kind == TABLE_LEAF else None
+            cells = carve(image, page, data, TABLE_LEAF, table.fits, 5, node).whole
+        for cell in cells:
+            entry = _entry(image, cell, data)
+            verdict = contents.judge(image, cell, data)
+            if not entry or entry.type not in _TYPES or verdict.fault or verdict.looks.overwritten:
+                continue
+            if any(within(table, h.low, cell.rowid, cell.rowid, h.high) for h in walk.holes):
+                yield cell, entry

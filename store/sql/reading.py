@@ -1,0 +1,161 @@
+"""Read a store as SQLite would, without changing a byte of it or harming its writer."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import apsw
+
+from ..errors import StoreBusyError, StoremendError
+from ..fs import system
+from ..fs.fileset import FileSet, size_of
+from ..text import command
+from .connections import BUSY_TIMEOUT_MS, READ_ONLY, READ_WRITE, connect, uri
+
+if TYPE_CHECKING:
+    from ..fileformat.wal import Wal
+
+# SQLite's locks are bytes at 1 GiB: pending, reserved, then the shared range.
+LOCK_BYTES = (0x40000000, 512)
+_RESERVED, _SHARED = (LOCK_BYTES[0] + 1, 1), (LOCK_BYTES[0] + 2, 510)
+QUIT_THE_APP = "Quit the app that uses the store, then run the same command again."
+
+
+class StoreChangingError(StoreBusyError):
+    """The store was written during a read that held no lock; a retry may succeed."""
+
+
+class _Activity(NamedTuple):
+    header: bytes
+    in_use: bool
+    writing: bool
+    locked_by: int | None
+
+
+def require_plain_files(files: FileSet) -> None:
+    for path in files.present():
+        if path.exists() and not path.is_file():
+            way_on = "Name the database file itself."
+            if path != files.main:
+                way_on = f"Move it away: {command('mv', path, Path(f'{path}.odd'))}"
+            raise StoremendError(f"{path} is not a regular file", way_on)
+
+
+def first_commit(files: FileSet) -> Wal | None:
+    """The WAL as far as its first commit, if it holds one."""
+    if not size_of(files.wal):
+        return None
+    from ..fileformat.wal import read_wal
+
+    with files.wal.open("rb") as file:
+        wal = read_wal(file, stop_at_first_commit=True)
+    return wal if wal and wal.commits else None
+
+
+def _observe(files: FileSet) -> _Activity:
+    descriptor = os.open(files.main, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return _Activity(
+            os.pread(descriptor, 100, 0),
+            system.byte_lock_holder(descriptor, *_SHARED, writers_only=False) is not None,
+            system.byte_lock_holder(descriptor, *_RESERVED, writers_only=True) is not None,
+            system.byte_lock_holder(descriptor, *_SHARED, writers_only=True),
+        )
+    finally:
+        os.close(descriptor)
+
+
+def _wait_until_unlocked(files: FileSet) -> tuple[list[object], _Activity]:
+    require_plain_files(files)
+    deadline = time.monotonic() + BUSY_TIMEOUT_MS / 1000
+    while True:
+        fingerprint, activity = files.fingerprint(), _observe(files)
+        if activity.locked_by is None:
+            return fingerprint, activity
+        if time.monotonic() > deadline:
+            holder = system.process(activity.locked_by)
+            raise StoreBusyError(f"{files.main} is locked by {holder}", QUIT_THE_APP)
+        time.sleep(0.002)
+
+
+@contextmanager
+def unchanging(files: FileSet) -> Iterator[_Activity]:
+    """For a read that takes no lock: whatever came of it is void if a writer interfered."""
+    fingerprint, before = _wait_until_unlocked(files)
+
+    def require_unchanged() -> None:
+        # The journal is left out: a writer fills it before it touches the database.
+        same_files = files.fingerprint()[:2] == fingerprint[:2]
+        after = _observe(files) if same_files else None
+        if not after or after.header != before.header or after.locked_by is not None:
+            raise StoreChangingError(f"{files.main} changed while it was read", QUIT_THE_APP)
+
+    try:
+        yield before
+    except Exception:
+        require_unchanged()
+        raise
+    require_unchanged()
+
+
+@contextmanager
+def reading(
+    path: Path, *, may_delay_writer: bool = True, accept_inserts: bool = False
+) -> Iterator[apsw.Connection]:
+    """One consistent view of the store, with its WAL applied or its hot journal rolled back.
+
+    Beside a live WAL this is an ordinary reader, which never blocks a writer. With a rollback
+    journal a reader does block commits, unless `may_delay_writer` is off. Every other read takes
+    no lock, and raises StoreChangingError at the end if the files changed under it.
+    `accept_inserts` allows an INSERT that writes nothing, where no lock is held.
+    """
+    files = FileSet.of(path)
+    _, activity = _wait_until_unlocked(files)
+    if activity.header[18:20] == b"\1\1" and not size_of(files.wal):
+        locking = may_delay_writer and (activity.writing or not size_of(files.journal))
+    else:
+        locking = activity.in_use and files.wal.exists() and files.member("-shm").exists()
+    with ExitStack() as stack:
+        if not locking:
+            activity = stack.enter_context(unchanging(files))
+        roll_back = not locking and not activity.writing and size_of(files.journal) > 0
+        if locking or roll_back or accept_inserts or size_of(files.wal):
+            db = _open_guarded(stack, files, locking, roll_back)
+        else:
+            db = stack.enter_context(closing(connect(uri(files.main, immutable=1), READ_ONLY)))
+        db.execute("BEGIN")
+        if locking:
+            _take_read_lock(db, files)
+        yield db
+
+
+def _open_guarded(
+    stack: ExitStack, files: FileSet, locking: bool, roll_back: bool
+) -> apsw.Connection:
+    from .guard_vfs import guard_vfs
+
+    vfs = stack.enter_context(guard_vfs(files, locking=locking, roll_back=roll_back))
+    if locking:
+        address, flags = uri(files.main, vfs=vfs, readonly_shm=1), READ_ONLY
+    else:
+        address, flags = uri(files.main, vfs=vfs), READ_WRITE
+    db = stack.enter_context(closing(connect(address, flags)))
+    db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+    if not locking:
+        db.execute("PRAGMA locking_mode=EXCLUSIVE").fetchall()  # The WAL's index stays in memory.
+    return db
+
+
+def _take_read_lock(db: apsw.Connection, files: FileSet) -> None:
+    try:
+        db.execute("PRAGMA schema_version").fetchall()
+    except (apsw.CantOpenError, apsw.ReadOnlyError, apsw.ProtocolError) as error:
+        # The writer left, or crashed, between our look and our open.
+        raise StoreChangingError(
+            f"{files.main} changed while it was opened", QUIT_THE_APP
+        ) from error
