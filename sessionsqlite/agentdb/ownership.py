@@ -21,7 +21,7 @@ _SQLITE_LOCK_BYTES = (0x40000000, 512)
 
 
 @contextmanager
-def owning(targets: Sequence[Target]) -> Iterator[None]:
+def gateway_lock(targets: Sequence[Target]) -> Iterator[None]:
     """Raises StoreBusyError at once, naming the owner, if the state folder has one."""
     state = targets[0].state
     for target in targets:

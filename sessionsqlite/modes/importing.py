@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from pathlib import Path
 
 from ... import store
-from ...store.custody.store_lock import custody
+from ...store.custody.store_lock import store_lock
 from ...store.fs import files
 from ...store.fs.fileset import FileSet, size_of
 from ...store.jsonl.jsontext import Object
@@ -117,7 +117,9 @@ def import_all(drafts: Sequence[Draft], progress: Progress) -> MigrationRun | No
 
 def _in_sole_charge(target: Target) -> AbstractContextManager[None]:
     """Keeps out a repair or a backup's restore, and removes what a killed run left."""
-    return custody(FileSet(target.database)) if target.database.parent.is_dir() else nullcontext()
+    return (
+        store_lock(FileSet(target.database)) if target.database.parent.is_dir() else nullcontext()
+    )
 
 
 def _prepare(draft: Draft, progress: Progress) -> Inventory:

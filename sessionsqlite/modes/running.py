@@ -11,7 +11,7 @@ from ...store.errors import StoreBusyError, StoremendError, explained
 from ...store.fs import system
 from ...store.progress import Progress, silent
 from ...store.text import command
-from ..agentdb.ownership import owning
+from ..agentdb.ownership import gateway_lock
 from ..archive.manifest import is_about, read_manifests
 from ..draft import Draft
 from ..layout import Target, all_targets, given, select, state_command
@@ -75,7 +75,7 @@ def run_migration(
     targets = select(state, agent, everyone, index)
     _require_closed_here(targets)
     drafts = [Draft(target) for target in targets]
-    with owning(targets) if mode in _CHANGING else nullcontext():
+    with gateway_lock(targets) if mode in _CHANGING else nullcontext():
         run = work(drafts, progress)
     notes = notes if all(draft.ok for draft in drafts) else ()
     if unnamed:

@@ -17,7 +17,7 @@ from .repair_record import read_record
 
 
 @contextmanager
-def custody(store: FileSet) -> Iterator[None]:
+def store_lock(store: FileSet) -> Iterator[None]:
     """The lock is on the folder, because the store's own name is about to change hands."""
     folder = store.main.parent
     with files.exclusively(folder, f"a store in {folder}"):
@@ -57,7 +57,7 @@ def require_fit_for_writing(store: FileSet) -> None:
 
 
 @contextmanager
-def locked_out(store: FileSet) -> Iterator[None]:
+def sqlite_exclusive_lock(store: FileSet) -> Iterator[None]:
     """Hold SQLite's own lock, so that an app which starts now waits.
 
     It also shows users that we may not see: those of another account or container.

@@ -17,7 +17,7 @@ from ..fs import files
 from ..fs.access import require_writable
 from ..fs.fileset import ENDINGS, FileSet
 from .repair_record import Quarantine, Record, Swap
-from .store_lock import locked_out, require_one_name, require_unused
+from .store_lock import require_one_name, require_unused, sqlite_exclusive_lock
 
 
 def free_stamp(store: Path, kind: str) -> str:
@@ -40,7 +40,7 @@ def swap(
     require_one_name(live)
     with ExitStack() as locks:
         for locked in (live, arriving) if arriving else (live,):
-            locks.enter_context(locked_out(locked))
+            locks.enter_context(sqlite_exclusive_lock(locked))
         names = {e: arriving.member(e).name for e in _endings(arriving)} if arriving else {}
         plan = Swap(away, _endings(live), names, record.history)
         moves = [(live.member(e), aside.member(e)) for e in reversed(plan.leaving)]
@@ -101,7 +101,7 @@ def finish_swap(record: Record) -> bool:
     began = bool(aside.present()) if plan.leaving else len(arrivals) < len(plan.arriving)
     database_due = not plan.arriving or any(target == store for _, target in arrivals)
     database_due = database_due or ("" in plan.leaving and not aside.main.exists())
-    with locked_out(live):
+    with sqlite_exclusive_lock(live):
         if not began:
             record.history = plan.history_before
         elif database_due:

@@ -12,7 +12,7 @@ import apsw
 
 from ..backup.backups import create_backup, sha256_of
 from ..custody.repair_record import Record, read_record
-from ..custody.store_lock import custody, require_fit_for_writing, require_unused
+from ..custody.store_lock import require_fit_for_writing, require_unused, store_lock
 from ..errors import StoreCorruptError, StoremendError, explained
 from ..fs import files
 from ..fs.fileset import FileSet, size_of
@@ -90,7 +90,7 @@ def _merge(
 ) -> Merge:
     with ExitStack() as stack:
         if not dry_run:
-            stack.enter_context(custody(live))
+            stack.enter_context(store_lock(live))
             require_fit_for_writing(live)
         _require_healthy(source.main, live.main)
         record = read_record(live.main)

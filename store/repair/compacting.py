@@ -9,7 +9,7 @@ from pathlib import Path
 import apsw
 
 from ..backup.backups import create_backup, fault_of
-from ..custody.store_lock import custody, require_fit_for_writing
+from ..custody.store_lock import require_fit_for_writing, store_lock
 from ..errors import StoreCorruptError, StoremendError, explained
 from ..fs import files
 from ..fs.fileset import FileSet, size_of
@@ -42,7 +42,7 @@ def compact_store(path: StrPath, /, *, progress: Progress = silent) -> Compactio
     live = FileSet.of(Path(path))
     store = live.main
     before, wal_before = store.stat().st_size, size_of(live.wal)
-    with custody(live), ExitStack() as stack:
+    with store_lock(live), ExitStack() as stack:
         require_fit_for_writing(live)
         compacted = stack.enter_context(files.scratch(store.parent))
         # One copy is made aside, and a second passes through the journal or the WAL.

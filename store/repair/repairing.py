@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..backup.backup_records import list_backups
 from ..custody.repair_record import Quarantine, Record, read_record
-from ..custody.store_lock import custody, require_unused
+from ..custody.store_lock import require_unused, store_lock
 from ..custody.swapping import finish_swap, free_stamp, swap
 from ..errors import NothingToSalvageError, StoremendError, explained
 from ..fs.access import copy_access
@@ -51,7 +51,7 @@ def repair_store(
     live = FileSet(Path(os.path.realpath(path)))
     if not live.main.parent.is_dir():
         return Repair(live.main, True, "no store yet; nothing to do")
-    with custody(live):
+    with store_lock(live):
         record = read_record(live.main)
         resumed = finish_swap(record)
         fingerprint, diagnosis = live.fingerprint(), check_store(live.main, deep=deep)
@@ -173,7 +173,7 @@ def reinstate_salvage(path: StrPath, /) -> Repair:
     """Put the latest repair's salvage in place, moving aside any store made since."""
     store = Path(os.path.realpath(path))
     repair = command("storemend", "doctor", "--repair", "--reinstate", store)
-    with custody(FileSet(store)):
+    with store_lock(FileSet(store)):
         record = read_record(store)
         finish_swap(record)
         last = record.latest
@@ -191,7 +191,7 @@ def reinstate_salvage(path: StrPath, /) -> Repair:
 def undo_repair(path: StrPath, /) -> Repair:
     """Give the latest quarantined set its names back, moving aside whatever has them now."""
     store = Path(os.path.realpath(path))
-    with custody(FileSet(store)):
+    with store_lock(FileSet(store)):
         record = read_record(store)
         finish_swap(record)
         if record.history and record.history[-1].undone:

@@ -11,7 +11,7 @@ from pathlib import Path
 from ..backup.backup_records import Backup, list_backups
 from ..backup.backups import create_backup, unpack_verified
 from ..custody.repair_record import Quarantine, read_record
-from ..custody.store_lock import custody, require_unused
+from ..custody.store_lock import require_unused, store_lock
 from ..custody.swapping import finish_swap, free_stamp, swap
 from ..errors import StoreCorruptError, StoremendError, explained
 from ..fs import files, system
@@ -49,7 +49,7 @@ def restore_backup(
     require_plain_files(live)
     require_writable(store.parent)
     files.make_folder(store.parent)
-    with custody(live), files.scratch(store.parent) as plain:
+    with store_lock(live), files.scratch(store.parent) as plain:
         record = read_record(store)
         finish_swap(record)
         require_unused(live)
@@ -124,7 +124,7 @@ def _put_back(path: StrPath, /, *, backup: Path) -> None:
         restore_backup(store, backup=backup)
         return
     # Files cannot be renamed under an open connection, but SQLite can replace their contents.
-    with custody(FileSet(store)), files.scratch(store.parent) as plain:
+    with store_lock(FileSet(store)), files.scratch(store.parent) as plain:
         unpack_verified(backup, plain, silent)
         with files.writing(Path(f"{store}.corrupt-{free_stamp(store, 'corrupt')}")) as failed:
             snapshot(store, failed, silent)
