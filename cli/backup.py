@@ -14,7 +14,7 @@ from ..store.backup.backup_records import backup_files
 from ..store.errors import StoremendError
 from ..store.progress import Progress
 from ..store.text import command as pasteable
-from ..store.text import counted
+from ..store.text import counted, size
 from .logs import only_looking
 from .render.output import (
     JSON_SCHEMA_VERSION,
@@ -25,7 +25,6 @@ from .render.output import (
     progress,
     say,
     shown,
-    size,
     table,
 )
 

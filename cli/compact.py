@@ -7,7 +7,8 @@ from pathlib import Path
 import click
 
 from .. import store
-from .render.output import PATH, emit_report, json_option, progress, say, shown, size
+from ..store.text import size
+from .render.output import PATH, emit_report, json_option, progress, say, shown
 
 
 @click.command("compact")

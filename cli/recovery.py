@@ -11,9 +11,9 @@ import click
 from .. import recovery
 from ..store.errors import StoremendError
 from ..store.text import command as spelled
-from ..store.text import counted
+from ..store.text import counted, size
 from .render import recovery_reports as show
-from .render.output import JSON_SCHEMA_VERSION, emit_json, json_option, jsonable, say, size
+from .render.output import JSON_SCHEMA_VERSION, emit_json, json_option, jsonable, say
 
 id_argument = click.argument("run_id", metavar="ID")
 all_option = click.option("--all", "everywhere", is_flag=True, help="Look in every repository.")

@@ -25,6 +25,12 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def size(number: int) -> str:
+    import humanize
+
+    return humanize.naturalsize(number)
+
+
 def command(*words: str | Path) -> str:
     """A command line that works when pasted into a shell, from any folder."""
     return " ".join(_path_word(word) if isinstance(word, Path) else _word(word) for word in words)

@@ -40,7 +40,7 @@ ORDER = {
     "recovery": ["layout reports wording", "git", "runs", "merge", "commands"],
 }
 MOST_MODULES = 18
-FOR_THE_TERMINAL = {"click", "humanize"}
+FOR_THE_TERMINAL = {"click"}
 
 
 def imports_of(path):

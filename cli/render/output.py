@@ -64,12 +64,6 @@ def shown(path: Path) -> str:
     return f"~/{path.relative_to(home)}" if home in path.parents[:-1] else str(path)
 
 
-def size(number: int) -> str:
-    import humanize
-
-    return humanize.naturalsize(number)
-
-
 def age(seconds: float) -> str:
     import humanize
 

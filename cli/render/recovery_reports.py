@@ -9,8 +9,8 @@ from datetime import datetime
 
 from ...recovery.reports import FileChange, Inspection, Listing, Outcome, PrunePlan, Recovery
 from ...recovery.wording import next_command, some
-from ...store.text import command, counted
-from .output import age, heading, say, size, table
+from ...store.text import command, counted, size
+from .output import age, heading, say, table
 
 _DONE = ("✓ ", "green")
 _WARNING = ("! ", "yellow")

@@ -6,8 +6,8 @@ import shutil
 import sys
 
 from ...store.salvage.salvage_report import KeyRange, KeyValues, PageMap, Salvage, TableReport
-from ...store.text import counted
-from .output import say, shown, size, table
+from ...store.text import counted, size
+from .output import say, shown, table
 
 _LISTED = 3
 _MAP_LINES = 8

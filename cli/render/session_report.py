@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 
 from ...sessionsqlite import Issue, Report, TargetReport
-from ...store.text import counted
-from .output import heading, say, size
+from ...store.text import counted, size
+from .output import heading, say
 
 _LISTED = 10
 """Issues of one code. `--json` has the rest."""

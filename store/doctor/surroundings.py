@@ -15,7 +15,7 @@ from ..fs import files, system
 from ..fs.access import barrier_to_writing
 from ..fs.fileset import DAMAGED, SIDECARS, FileSet, size_of
 from ..sql.wal_guard import unread_wal
-from ..text import command
+from ..text import command, size
 
 _LEAST_FREE = 20 * 10**6
 _LARGE = 10**9
@@ -29,10 +29,6 @@ class Fault(NamedTuple):
     next_action: str
 
 
-def _megabytes(size: int) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= _LARGE else f"{size / 1e6:,.1f} MB"
-
-
 def access_fault(store: FileSet) -> Fault | None:
     if not (barrier := barrier_to_writing(store.main.parent, store.names())):
         return None
@@ -44,7 +40,7 @@ def space_fault(store: FileSet) -> Fault | None:
         return None
     top = next(p for p in store.main.parents if p == Path.home() or os.path.ismount(p))
     largest = f"{command('du', '-xh', '-d', '2', top)} | sort -h | tail"
-    summary = f"only {_megabytes(free)} are free on its disk, so the app's writes will fail"
+    summary = f"only {size(free)} are free on its disk, so the app's writes will fail"
     return Fault("free-space", "free space", summary, f"Free some; to see what is large: {largest}")
 
 
@@ -73,16 +69,16 @@ def interruption_fault(record: Record) -> Fault | None:
 def advice(store: FileSet, reclaimable: int) -> Iterator[str]:
     if warning := unread_wal(store):
         yield f"{warning}. {warning.next_action}"
-    compact, size = command("storemend", "compact", store.main), store.size()
+    compact, used = command("storemend", "compact", store.main), store.size()
     if (wal := size_of(store.wal)) >= _LARGE:
-        yield f"its WAL has grown to {_megabytes(wal)}; quit the app and run: {compact}"
+        yield f"its WAL has grown to {size(wal)}; quit the app and run: {compact}"
     least, share = _WORTH_COMPACTING
-    if reclaimable >= min(_LARGE, max(least, share * size)):
-        yield f"{_megabytes(reclaimable)} of it is unused and can be reclaimed: {compact}"
+    if reclaimable >= min(_LARGE, max(least, share * used)):
+        yield f"{size(reclaimable)} of it is unused and can be reclaimed: {compact}"
     if kind := system.network_file_system(store.main):
         yield f"it is on a network file system ({kind}), where SQLite's locks and WAL are unsafe"
-    if _LEAST_FREE <= (free := files.free_space(store.main.parent)) < size:
-        yield f"its disk has {_megabytes(free)} free, too little for a repair or a compaction"
+    if _LEAST_FREE <= (free := files.free_space(store.main.parent)) < used:
+        yield f"its disk has {size(free)} free, too little for a repair or a compaction"
 
 
 def backup_to_fill(store: FileSet) -> Iterator[str]:

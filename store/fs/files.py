@@ -17,6 +17,7 @@ from itertools import count
 from pathlib import Path
 
 from ..errors import FREE_SPACE, NO_SPACE, NoSpaceError, StoreBusyError
+from ..text import size
 from . import system
 
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
@@ -192,6 +193,5 @@ def free_space(folder: Path) -> int:
 def require_space(folder: Path, needed: int, next_action: str = FREE_SPACE) -> None:
     if (free := free_space(folder)) < needed:
         raise NoSpaceError(
-            f"{folder} has {free / 1e6:,.1f} MB free, and about {needed / 1e6:,.1f} MB is needed",
-            next_action,
+            f"{folder} has {size(free)} free, and about {size(needed)} is needed", next_action
         )

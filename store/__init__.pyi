@@ -1,0 +1,26 @@
+# The public names. Each is imported on first use, so that `doctor` starts quickly.
+from .backup.backup_records import Backup as Backup
+from .backup.backup_records import list_backups as list_backups
+from .backup.backups import create_backup as create_backup
+from .backup.backups import verify_backup as verify_backup
+from .checks import Check as Check
+from .errors import NoSpaceError as NoSpaceError
+from .errors import NothingToSalvageError as NothingToSalvageError
+from .errors import StoreBusyError as StoreBusyError
+from .errors import StoreCorruptError as StoreCorruptError
+from .errors import StoremendError as StoremendError
+from .merge.merging import Merge as Merge
+from .merge.merging import merge_stores as merge_stores
+from .repair.compacting import Compaction as Compaction
+from .repair.compacting import compact_store as compact_store
+from .repair.repairing import Repair as Repair
+from .repair.repairing import reinstate_salvage as reinstate_salvage
+from .repair.repairing import repair_store as repair_store
+from .repair.repairing import undo_repair as undo_repair
+from .repair.restoring import Restoration as Restoration
+from .repair.restoring import guarded_migration as guarded_migration
+from .repair.restoring import restore_backup as restore_backup
+from .salvage.salvage_report import Salvage as Salvage
+from .salvage.salvaging import salvage_store as salvage_store
+from .sql.diagnosis import Diagnosis as Diagnosis
+from .sql.diagnosis import check_store as check_store
