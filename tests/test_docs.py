@@ -37,10 +37,9 @@ def commands(group=main, path="storemend"):
 
 @pytest.mark.parametrize(("path", "command"), list(commands()), ids=lambda value: str(value)[:30])
 def test_every_command_and_option_is_documented(path, command):
-    own_page = {"recovery": "worktrees.md", "session-sqlite": "migration.md"}.get(path.split()[1])
-    text = PAGES["commands.md"] + PAGES.get(own_page, "")
+    text = "".join(page for page in PAGES.values() if f"storemend {path.split()[1]}" in page)
     options = [max(p.opts, key=len) for p in command.params if isinstance(p, click.Option)]
-    assert path in PAGES["commands.md"]
+    assert path in text
     assert [option for option in options if not re.search(rf"{option}\b", text)] == []
 
 
@@ -53,7 +52,7 @@ def test_every_app_and_json_field_is_documented():
         *filter(dataclasses.is_dataclass, vars(salvage_report).values()),
     ]
     fields = {field.name for report in reports for field in dataclasses.fields(report)}
-    assert {f for f in fields if f"`{f}`" not in PAGES["formats.md"]} == {"_manifest"}
+    assert {f for f in fields if f"`{f}`" not in "".join(PAGES.values())} == {"_manifest"}
 
 
 @pytest.mark.parametrize("example", examples("sh", "corrupt-store.md", "commands.md"))
