@@ -83,10 +83,6 @@ def checks_of(found: Found, diagnosis: Diagnosis) -> list[Check]:
             faults.append(surroundings.migration_fault(store, migrations))
             notes += [f"schema version {migrations.version}"] if migrations.version else []
             notes += surroundings.advice(store, reclaimable)
-        if diagnosis.state == "corrupt" and _tables_are_intact(store):
-            notes.append(
-                "every table is intact: no history is lost, and a repair rebuilds the rest"
-            )
     first = Check(
         _ID,
         _TITLE,
@@ -123,12 +119,6 @@ def _look_inside(store: FileSet) -> tuple[Migrations, int]:
             return read_migrations(db), db.pragma("freelist_count") * db.pragma("page_size")
     except (StoremendError, apsw.Error, *integrity.DAMAGE):
         return Migrations(None, None, []), 0  # A busy writer: the advice can wait.
-
-
-def _tables_are_intact(store: FileSet) -> bool:
-    from ..salvage.forecast import tables_are_intact
-
-    return store.main.exists() and tables_are_intact(store)
 
 
 def repaired(
