@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,7 +10,7 @@ from typing import NamedTuple
 
 from ..fileformat.sniff import MAGIC
 from ..fs import system
-from ..fs.fileset import DAMAGED, SIDECARS
+from ..fs.names import DATABASE_ENDINGS, SIDECARS, parse
 
 
 class App(NamedTuple):
@@ -48,10 +47,6 @@ APPS = (
     App("vscode", ("$CONFIG/Code/User",), _EDITOR),
 )
 
-_SIDECAR = "|".join(SIDECARS)
-_MOVED = re.compile(rf"[.-](?:{DAMAGED}|salvaged|replaced|undone)")
-_MEMBER = re.compile(rf"(.+?)(?:{_SIDECAR})?(?:{_MOVED.pattern}.*)?", re.S)
-_DATABASE_ENDINGS = (".db", ".sqlite", ".sqlite3", ".vscdb")
 _NOT_SEARCHED = (".git", "node_modules")
 
 
@@ -117,10 +112,16 @@ def _matching(folder: Path, parts: list[str]) -> Iterator[Path]:
         yield folder.joinpath(*parts)
         return
     if len(parts) == 1:
-        names = list(dict.fromkeys(m[1] for m in map(_MEMBER.fullmatch, names) if m))
+        names = list(dict.fromkeys(map(_store_of, names)))
     for name in names:
         if fnmatchcase(name, parts[0]):
             yield from _matching(folder / name, parts[1:]) if parts[1:] else [folder / name]
+
+
+def _store_of(name: str) -> str:
+    """A copy may be all that someone has kept of a store, so it counts by itself."""
+    parsed = parse(name)
+    return name.removesuffix(parsed.ending) if parsed.kind == "copy" else parsed.store
 
 
 def search(folder: Path) -> Iterator[Found]:
@@ -128,11 +129,11 @@ def search(folder: Path) -> Iterator[Found]:
     unlisted: list[OSError] = []
     for parent, folders, names in os.walk(folder, onerror=unlisted.append):
         folders[:] = sorted(name for name in folders if name not in _NOT_SEARCHED)
-        stores = {m[1]: None for m in map(_MEMBER.fullmatch, sorted(names)) if m}
+        stores = dict.fromkeys(map(_store_of, sorted(names)))
         for name in stores:
             path = Path(parent, name)
             with_sidecar = any(f"{name}{ending}" in names for ending in SIDECARS[:2])
-            if with_sidecar or _is_database(path, name.endswith(_DATABASE_ENDINGS)):
+            if with_sidecar or _is_database(path, name.endswith(DATABASE_ENDINGS)):
                 yield Found(path)
     yield from (Found(Path(error.filename)) for error in unlisted)
 

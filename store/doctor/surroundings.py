@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,8 @@ from ..custody.repair_record import Record
 from ..errors import StoremendError
 from ..fs import files, system
 from ..fs.access import barrier_to_writing
-from ..fs.fileset import DAMAGED, SIDECARS, FileSet, size_of
+from ..fs.fileset import FileSet, size_of
+from ..fs.names import Kind, parse
 from ..sql.wal_guard import unread_wal
 from ..text import command, size
 
@@ -98,21 +98,17 @@ def leftovers(record: Record) -> Iterator[str]:
         for q in record.history
         if q.outcome or q.hopeless or q.was_healthy or (q is last and record.awaits_salvage)
     }
-    for damaged, tail in _quarantines(store):
+    for damaged, tail in _beside(store, "quarantine"):
         salvaged = Path(f"{store}.salvaged-{tail}")
         if damaged not in settled and not salvaged.exists() and not record.has_merged(damaged):
             rescue = command("storemend", "salvage", damaged, "-o", salvaged)
             yield f"{damaged.name} was moved aside and never salvaged: {rescue}"
-    for fresh in sorted(_beside(store)) if store.exists() else ():
-        is_replaced = re.fullmatch(rf"{re.escape(store.name)}\.replaced-[\d.]+", fresh.name)
-        if is_replaced and FileSet.of(fresh).size() and not record.has_merged(fresh):
+    for fresh, _ in _beside(store, "replaced") if store.exists() else ():
+        if not record.has_merged(fresh):
             merge = command("storemend", "merge", fresh, "--into", store)
             yield f"what the app saved after a repair waits in {fresh.name}: {merge}"
     ours = last.salvaged(store) if last else None
-    for salvaged in sorted(_beside(store)):
-        tail = salvaged.name.removeprefix(f"{store.name}.salvaged-")
-        if tail == salvaged.name or re.search(r"\.aside|-(wal|shm|journal)$", tail):
-            continue
+    for salvaged, _ in _beside(store, "salvaged"):
         if record.has_merged(salvaged) or (last and salvaged == ours and not last.usable):
             continue
         if store.exists():
@@ -125,20 +121,11 @@ def leftovers(record: Record) -> Iterator[str]:
             yield f"salvaged history waits in {salvaged.name}: {way_on}"
 
 
-def _beside(store: Path) -> list[Path]:
-    try:
-        return [store.with_name(n) for n in os.listdir(store.parent) if n.startswith(store.stem)]
-    except OSError:
-        return []
-
-
-def _quarantines(store: Path) -> Iterator[tuple[Path, str]]:
-    ending = re.escape(store.suffix)
-    pattern = rf"{re.escape(store.stem)}(?:{ending})?[._-](?:{DAMAGED})[a-z]*[._-]?(.*)"
-    for path in sorted(_beside(store)):
-        match = re.fullmatch(pattern, path.name, re.S)
-        if match and not path.name.endswith(SIDECARS) and path.is_file() and size_of(path):
-            yield path, match[1] or "1"
+def _beside(store: Path, kind: Kind) -> Iterator[tuple[Path, str]]:
+    for path in sorted(store.parent.glob("*")):
+        name = parse(path.name)
+        if name[:3] == (store.name, "", kind) and path.is_file() and FileSet.of(path).size():
+            yield path, name.stamp or "1"
 
 
 def unreadable_record(error: StoremendError) -> Fault:

@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import os
-import re
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from ..text import command
+from .names import SIDECARS, parse
 
-SIDECARS = ("-wal", "-shm", "-journal")
 ENDINGS = ("", *SIDECARS)
-# Ours is `.corrupt-<seconds>`; apps and people use the others.
-DAMAGED = "corrupt|malformed|broken|quarantine"
-_QUARANTINE = re.compile(r".\.corrupt-\d[\d.]*$")
-_MOVED_ASIDE = re.compile(rf"(.+?)([.-](?:{DAMAGED}|bak|backup|replaced|undone).*)", re.S)
 
 
 class FileSet(NamedTuple):
-    """The set of `store`, or with a suffix the same set after it was moved aside."""
+    """The set of `store`, or with a suffix the same set after it was renamed."""
 
     store: Path
     suffix: str = ""
@@ -27,10 +22,10 @@ class FileSet(NamedTuple):
     @classmethod
     def of(cls, path: Path) -> FileSet:
         """The set that holds this file, where it really lives."""
-        real = Path(os.path.realpath(path))
-        plain = cls(real)
-        if (match := _MOVED_ASIDE.fullmatch(real.name)) and not plain.sidecars():
-            moved = cls(real.with_name(match[1]), match[2])
+        plain = cls(real := Path(os.path.realpath(path)))
+        name = parse(real.name)
+        if name.suffix and not name.ending and not plain.sidecars():
+            moved = cls(real.with_name(name.store), name.suffix)
             if moved.sidecars():
                 return moved
         return plain
@@ -44,19 +39,18 @@ class FileSet(NamedTuple):
 
     @property
     def original(self) -> Path:
-        """The name that the store had before it was moved aside, if it was."""
-        match = None if self.suffix else _MOVED_ASIDE.fullmatch(self.store.name)
-        return self.store.with_name(match[1]) if match else self.store
+        """The name that the store had before it was renamed or copied, if it was."""
+        name = parse(self.main.name)
+        return self.main if name.ending else self.main.with_name(name.store)
 
     @property
-    def is_moved_aside(self) -> bool:
-        """Whether it is a quarantine, or a set whose sidecars are renamed along with it."""
-        return bool(self.suffix or _QUARANTINE.search(self.store.name))
+    def is_quarantine(self) -> bool:
+        """Also true of any set whose sidecars are renamed along with it."""
+        return bool(self.suffix) or parse(self.main.name).kind == "quarantine"
 
     def salvage_command(self) -> str:
-        """For a set that was moved aside: into a free name, which the doctor then notices."""
-        tail = self.main.name.removeprefix(self.original.name)
-        first = f"{self.original}.salvaged-{re.sub(r'^.[a-z]+[._-]?', '', tail) or 1}"
+        """For a quarantine: into a free name, which the doctor then notices."""
+        first = f"{self.original}.salvaged-{parse(self.main.name).stamp or 1}"
         names = (f"{first}.{n}" if n > 1 else first for n in count(1))
         output = Path(next(name for name in names if not os.path.lexists(name)))
         return command("storemend", "salvage", self.main, "-o", output)

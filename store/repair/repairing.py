@@ -58,7 +58,7 @@ def repair_store(
         if diagnosis.state == "inconclusive":
             raise StoremendError(diagnosis.summary, diagnosis.next_action or QUIT_THE_APP)
         if diagnosis.state == "corrupt":
-            if (moved := FileSet.of(live.main)).is_moved_aside:
+            if (moved := FileSet.of(live.main)).is_quarantine:
                 why = f"{live.main} has been moved aside already, and stays as it is"
                 raise StoremendError(why, moved.salvage_command())
             require_unused(live)

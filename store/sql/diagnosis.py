@@ -146,7 +146,7 @@ def _corrupt(
         path,
         "corrupt",
         f"corrupt: {headline}",
-        files.salvage_command() if files.is_moved_aside else repair,
+        files.salvage_command() if files.is_quarantine else repair,
         decided_by,
         tuple(findings.problems),
         findings.total,
