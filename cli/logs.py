@@ -81,8 +81,8 @@ def _open_new() -> TextIO:
         old.unlink(missing_ok=True)
     seconds, nanoseconds = divmod(time.time_ns(), 10**9)
     stamp = f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime(seconds))}.{nanoseconds:09}Z"
-    descriptor = os.open(folder / f"storemend-{stamp}.log", os.O_WRONLY | os.O_CREAT, 0o600)
-    return os.fdopen(descriptor, "w")
+    path = folder / f"storemend-{stamp}.log"
+    return os.fdopen(system.open_file(path, os.O_WRONLY | os.O_CREAT, 0o600), "w")
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """The direction of imports, and the rules that each package keeps to."""
 
 import ast
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -41,6 +42,15 @@ ORDER = {
 }
 MOST_MODULES = 18
 FOR_THE_TERMINAL = {"click"}
+THE_SYSTEM = {"system", "posix", "windows", "processes"}
+OF_ONE_SYSTEM = re.compile(
+    r"""(fcntl|pwd|grp|resource|termios|msvcrt|winreg|ctypes|psutil|platform)(\..*)?
+    | storemend\.store\.fs\.(posix|windows).* | sys\.platform | shlex\.(quote|join)
+    | signal\.SIG(KILL|HUP|QUIT|ALRM|PIPE) | (pass_fds|process_group|preexec_fn|creationflags)=
+    | os\.(name|uname|open|p(read|write)v?|gete?[ug]id|[fl]?chown|fchmod|kill(pg)?|fork|statvfs
+      |f(data)?sync|posix_\w+|sendfile|copy_file_range|O_(NONBLOCK|NOFOLLOW|DIRECTORY|BINARY))""",
+    re.X,
+)
 
 
 def imports_of(path):
@@ -74,8 +84,39 @@ def test_inside_a_package_a_line_imports_only_earlier_lines(folder):
         (path.name, ".".join(name))
         for path in paths
         for name in imports_of(path)
-        if name[: len(prefix)] == prefix and rank[name[len(prefix)]] > rank[line_of[path]]
+        if name[: len(prefix)] == prefix
+        and rank[name[len(prefix)]] > rank[line_of[path]]
+        and name[1:4] != ["store", "fs", "system"]
     ]
+
+
+def test_the_system_imports_nothing_else_of_ours_so_that_all_may_import_it():
+    paths = [path for path in (ROOT / "store/fs").glob("*.py") if path.stem in THE_SYSTEM]
+    ours = {name[-2] for path in paths for name in imports_of(path) if name[0] == "storemend"}
+    assert ours and ours <= THE_SYSTEM
+
+
+def knowledge_of_the_system(path):
+    names = [".".join(name) for name in imports_of(path)]
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Attribute):
+            names.append(ast.unparse(node))
+        elif isinstance(node, ast.keyword) and node.arg:
+            names.append(f"{node.arg}=")
+    return {name for name in names if OF_ONE_SYSTEM.fullmatch(name)}
+
+
+def test_only_the_fs_package_knows_which_system_it_runs_on():
+    """The others call `store.fs.system`, and look up their own facts by `system.NAME`."""
+    assert {"fcntl", "os.pread", "sys.platform"} <= knowledge_of_the_system(
+        ROOT / "store/fs/posix.py"
+    )
+    paths = [path for package in MAY_IMPORT for path in (ROOT / package).rglob("*.py")]
+    assert not {
+        str(path.relative_to(ROOT)): names
+        for path in paths
+        if path.parent != ROOT / "store/fs" and (names := knowledge_of_the_system(path))
+    }
 
 
 def test_no_folder_is_crowded():

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...store.errors import StoremendError
+from ...store.fs import system
 
 # These would lead the command's own git calls back to the source.
 _REPOSITORY_VARIABLES = (
     *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"),
     *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_NAMESPACE"),
 )
-_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 
 
 class CannotStartError(StoremendError):
@@ -30,7 +30,7 @@ def start(words: Sequence[str], folder: Path, run_id: str, lock: int) -> subproc
     environment = {k: v for k, v in os.environ.items() if k not in _REPOSITORY_VARIABLES}
     environment |= {"PWD": str(folder), "STOREMEND_RECOVERY_ID": run_id}
     try:
-        return subprocess.Popen(words, cwd=folder, env=environment, pass_fds=[lock])
+        return subprocess.Popen(words, cwd=folder, env=environment, **system.handing_down(lock))
     except OSError as error:
         refusal = CannotStartError(
             f"cannot run {words[0]}: {error.strerror}",
@@ -45,11 +45,11 @@ def wait(process: subprocess.Popen[bytes]) -> int:
 
     def forward(number: int, _: object) -> None:
         # A terminal signals the command itself, and agents take a second Ctrl-C to mean "quit".
-        if number not in _FROM_THE_KEYBOARD or not _in_foreground():
+        if number not in system.KEYBOARD_SIGNALS or not system.in_foreground():
             process.send_signal(number)
 
     on_main_thread = threading.current_thread() is threading.main_thread()
-    wanted = (*_FROM_THE_KEYBOARD, signal.SIGTERM, signal.SIGHUP) if on_main_thread else ()
+    wanted = (*system.KEYBOARD_SIGNALS, *system.ENDING_SIGNALS) if on_main_thread else ()
     before = {number: signal.signal(number, forward) for number in wanted}
     try:
         code = process.wait()
@@ -57,11 +57,3 @@ def wait(process: subprocess.Popen[bytes]) -> int:
         for number, handler in before.items():
             signal.signal(number, handler)
     return code if code >= 0 else 128 - code
-
-
-def _in_foreground() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False

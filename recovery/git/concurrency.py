@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import signal
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TypeVar
+
+from ...store.fs import system
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -43,5 +44,4 @@ class Crew:
         """End them, and the filters that they started, and any that start from now on."""
         self._dismissed = True
         for group in self._working.copy():
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, signal.SIGKILL)
+            system.end_group(group)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...store.errors import StoremendError, explain
-from ...store.fs import files
+from ...store.fs import files, system
 from . import version
 from .concurrency import Crew
 from .linked import repository_of
@@ -76,10 +76,10 @@ def execute(
     options = [f"{name}={value}" for name, value in {**_SETTINGS, **(settings or {})}.items()]
     line = ["git", *(word for option in options for word in ("-c", option)), "-C", folder, *words]
     environment = {**version.clean_environment(), **_VARIABLES, **(variables or {})}
-    pipe, group = subprocess.PIPE, 0 if crew else None
+    pipe, group = subprocess.PIPE, system.OWN_GROUP if crew else {}
     try:
         process = subprocess.Popen(
-            line, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, process_group=group
+            line, env=environment, stdin=pipe, stdout=pipe, stderr=pipe, **group
         )
     except FileNotFoundError:
         raise StoremendError("git is not installed", version.INSTALL) from None

@@ -13,7 +13,7 @@ from itertools import count
 from pathlib import Path
 
 from ...store.errors import StoremendError
-from ...store.fs import files
+from ...store.fs import files, system
 from ..git import snapshots, trees
 from ..git.git import Git, failure, terminated
 from ..git.snapshots import mode_of
@@ -162,7 +162,7 @@ def _inherit_access(old: Path, new: Path) -> None:
     mode = stat.S_IMODE(was.st_mode) & 0o777
     if (mode ^ now.st_mode) & stat.S_IXUSR:
         mode = mode | (mode & 0o444) >> 2 if now.st_mode & stat.S_IXUSR else mode & 0o666
-    owner = (was.st_uid if os.geteuid() == 0 else now.st_uid, was.st_gid)
+    owner = (was.st_uid if system.user_id() == 0 else now.st_uid, was.st_gid)
     if (mode, owner) != (stat.S_IMODE(now.st_mode), (now.st_uid, now.st_gid)):
         files.set_access(new, mode, owner)
 

@@ -17,8 +17,6 @@ from ...store.jsonl.jsontext import object_in
 from ...store.sql import connections
 from ..layout import Target, real, require_inside, runs_folder, shared_database
 
-_SQLITE_LOCK_BYTES = (0x40000000, 512)
-
 
 @contextmanager
 def gateway_lock(targets: Sequence[Target]) -> Iterator[None]:
@@ -29,7 +27,7 @@ def gateway_lock(targets: Sequence[Target]) -> Iterator[None]:
     for folder in (runs_folder(state), state / "tmp"):
         require_inside(folder, state)
     # Under sudo, the Gateway to keep out is that of the folder's owner.
-    user = state.stat().st_uid if os.geteuid() == 0 and state.exists() else os.geteuid()
+    user = state.stat().st_uid if system.user_id() == 0 and state.exists() else system.user_id()
     _refuse_old_gateway(state, user)
     with ExitStack() as stack:
         for path in lock_paths(state, user):
@@ -72,8 +70,8 @@ def _holder(path: Path) -> str:
     if system.is_open_here(path):  # Closing a descriptor of it would drop our own lock.
         return "this process"
     with path.open("rb") as file:
-        pid = system.byte_lock_holder(file.fileno(), *_SQLITE_LOCK_BYTES, writers_only=False)
-    return str(system.process(pid)) if pid and pid > 0 else "another process"
+        pid = system.byte_lock_holder(file.fileno(), *system.LOCK_BYTES, writers_only=False)
+    return str(system.process(pid or 0))
 
 
 def _owned(state: Path, owner: str) -> StoreBusyError:
@@ -103,14 +101,7 @@ def _refuse_old_gateway(state: Path, user: int) -> None:
 
 def _wrote(pid: object, path: Path) -> bool:
     """Whether that process is alive, and older than the file: pids are used again."""
-    import psutil
-
-    with suppress(psutil.Error, OverflowError):
-        if type(pid) is int and pid > 0:
-            process = psutil.Process(pid)
-            alive = process.status() != psutil.STATUS_ZOMBIE
-            return alive and process.create_time() < path.stat().st_mtime + 5
-    return False
+    return type(pid) is int and pid > 0 and system.alive_since(pid, path.stat().st_mtime + 5)
 
 
 def _hand_over(state: Path, targets: Sequence[Target]) -> None:
@@ -123,7 +114,7 @@ def _hand_over(state: Path, targets: Sequence[Target]) -> None:
 
 def give_to_owner(state: Path, *paths: Path) -> None:
     """What root makes in a user's state folder must be that user's, or OpenClaw cannot open it."""
-    if os.geteuid() != 0 or not state.exists() or (owner := state.stat()).st_uid == 0:
+    if system.user_id() != 0 or not state.exists() or (owner := state.stat()).st_uid == 0:
         return
     for path in paths:
         if path.exists() and not path.is_symlink() and (made := path.stat()).st_uid == 0:

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import json
-import os
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..errors import StoremendError
-from ..fs import files
+from ..fs import files, system
 from ..fs.fileset import FileSet
 from ..text import command
 
@@ -91,7 +90,7 @@ class Record:
         }
         files.write_record(self.path, json.dumps(document, indent=2).encode())
         folder = self.path.parent.stat()
-        if os.getuid() == 0 and folder.st_uid:  # After sudo, the user must still be able to undo.
+        if system.user_id() == 0 and folder.st_uid:  # After sudo, the user must be able to undo.
             with suppress(OSError):
                 files.set_access(self.path, files.PRIVATE_FILE, (folder.st_uid, folder.st_gid))
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from ..errors import StoreBusyError, StoremendError
 from ..fs import files, system
 from ..fs.access import require_writable
 from ..fs.fileset import FileSet
-from ..sql.reading import LOCK_BYTES, QUIT_THE_APP, require_plain_files
+from ..sql.reading import QUIT_THE_APP, require_plain_files
 from ..sql.wal_guard import unread_wal
 from ..text import command
 from .repair_record import read_record
@@ -64,20 +64,10 @@ def sqlite_exclusive_lock(store: FileSet) -> Iterator[None]:
     Nothing in the block may open the file, for closing it would drop the lock.
     """
     require_unused(store)
-    if not store.main.is_file():
-        yield
-        return
-    writable = os.access(store.main, os.W_OK)
-    descriptor = os.open(store.main, os.O_RDWR if writable else os.O_RDONLY)
-    try:
-        holder = system.byte_lock_holder(descriptor, *LOCK_BYTES, writers_only=False)
-        if holder is not None:
-            raise _in_use(store, system.process(holder))
+    with ExitStack() as stack:
         try:
-            if writable:
-                system.lock_bytes(descriptor, *LOCK_BYTES)
-        except (BlockingIOError, PermissionError):
-            raise _in_use(store, "another process") from None
+            if store.main.is_file():
+                stack.enter_context(system.keeping_apps_out(store.main))
+        except system.InUseError as holder:
+            raise _in_use(store, holder.args[0]) from None
         yield
-    finally:
-        os.close(descriptor)

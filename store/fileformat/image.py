@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import BinaryIO, NamedTuple
 
+from ..fs.system import read_at
 from . import header as headers
 from .pages import Cell, Format, Node, parts_of
 from .records import Value, decode, read_header
@@ -56,7 +57,7 @@ class Image:
         else:
             descriptor, start = self._main, (number - 1) * size
         try:
-            data = os.pread(descriptor, size, start)
+            data = read_at(descriptor, size, start)
         except OSError:
             return self._read_sectors(number, descriptor, start, size)
         return data if len(data) == size else self._read_sectors(number, descriptor, start, size)
@@ -68,7 +69,7 @@ class Image:
         data, self.gaps[number] = b"", []
         for at in range(0, size, SECTOR):
             try:
-                sector = os.pread(descriptor, SECTOR, start + at)
+                sector = read_at(descriptor, SECTOR, start + at)
             except OSError:
                 sector = b""
                 self.unreadable_sectors.add(start + at)

@@ -6,6 +6,8 @@ import os
 import zlib
 from typing import BinaryIO
 
+from ..fs.system import read_at
+
 MAGIC = b"SQLite format 3\0"
 _SIGNATURES = {
     b"\x28\xb5\x2f\xfd": "a zstd archive (unpack it with `zstd -d`)",
@@ -29,7 +31,7 @@ def what_it_seems(file: BinaryIO) -> str | None:
     """The rest of a sentence that starts with "it"; None if it may be a damaged database."""
     size = file.seek(0, os.SEEK_END)
     starts = range(0, size, max(_SAMPLE, size // _SAMPLES))
-    sample = b"".join(os.pread(file.fileno(), _SAMPLE, start) for start in starts)
+    sample = b"".join(read_at(file.fileno(), _SAMPLE, start) for start in starts)
     if not sample:
         return "is empty"
     if sample.startswith(MAGIC):

@@ -9,16 +9,16 @@ from pathlib import Path
 
 from ..errors import StoremendError
 from ..text import command
-from . import files
+from . import files, system
 from .fileset import FileSet
 
 
 def _barrier(barred: list[Path], condition: str) -> StoremendError | None:
     if not barred:
         return None
-    if all(path.stat().st_uid == os.getuid() for path in barred):
+    if all(path.stat().st_uid == system.user_id() for path in barred):
         return StoremendError(f"{barred[0]} is {condition}", command("chmod", "u+rwX", *barred))
-    chown = command("sudo", "chown", str(os.getuid()), *barred)
+    chown = command("sudo", "chown", str(system.user_id()), *barred)
     return StoremendError(f"{barred[0]} is another user's", chown)
 
 
@@ -34,7 +34,7 @@ def barrier_to_reading(store: FileSet) -> StoremendError | None:
 def barrier_to_writing(folder: Path, members: Iterable[Path] = ()) -> StoremendError | None:
     """SQLite needs the folder too, for its journal or WAL."""
     barred = _lacking((*members, folder), os.W_OK)
-    if barred and os.statvfs(folder).f_flag & os.ST_RDONLY:
+    if barred and system.is_mounted_read_only(folder):
         return StoremendError(
             f"{folder} is on a read-only file system", "Mount it for writing, or copy the folder."
         )
@@ -52,10 +52,10 @@ def copy_access(model: Path, ours: Path) -> None:
     try:
         files.set_access(ours, stat.S_IMODE(status.st_mode), (status.st_uid, status.st_gid))
     except PermissionError as error:
-        if status.st_uid == os.getuid():
+        if status.st_uid == system.user_id():
             raise
         raise StoremendError(
             f"{model} is another user's, and only root can give its successor that owner",
             "Run the same command with sudo or, if the store should be yours, after: "
-            + command("sudo", "chown", str(os.getuid()), model),
+            + command("sudo", "chown", str(system.user_id()), model),
         ) from error

@@ -43,30 +43,22 @@ def make_folder(path: Path) -> None:
 def create(path: Path) -> None:
     """A new empty file, private from its first byte."""
     step("create", path)
-    os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, PRIVATE_FILE))
+    os.close(system.open_file(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, PRIVATE_FILE))
 
 
 def sync(path: Path) -> None:
     """Force a file's data to disk. Not for a database that this process has open."""
     step("sync", path)
-    _flush(path)
+    system.flush(path)
 
 
 def sync_folder(path: Path) -> None:
     step("sync-folder", path)
     try:
-        _flush(path)
+        system.flush(path)
     except OSError as error:
         if error.errno != errno.EINVAL:  # Some network file systems cannot sync a folder.
             raise
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        system.flush(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def move(source: Path, target: Path) -> None:
@@ -177,7 +169,7 @@ def set_access(path: Path, mode: int, owner: tuple[int, int]) -> None:
     now = path.stat()
     if owner != (now.st_uid, now.st_gid):
         try:
-            os.chown(path, *owner)
+            system.set_owner(path, *owner)
         except PermissionError:
             if owner[0] != now.st_uid:
                 raise

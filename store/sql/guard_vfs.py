@@ -11,6 +11,7 @@ from typing import Any, BinaryIO
 import apsw
 
 from ..fileformat.journal import Journal, read_journal
+from ..fs import system
 from ..fs.fileset import FileSet
 
 _WRITING = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_CREATE
@@ -30,12 +31,13 @@ class _RolledBack(apsw.VFSFile):
         index, within = divmod(offset, self.journal.page_size)
         if (at := self.journal.offsets.get(index + 1)) is None:
             return super().xRead(amount, offset)
-        return os.pread(self.journal_file.fileno(), amount, at + within)
+        return system.read_at(self.journal_file.fileno(), amount, at + within)
 
 
 class _Guard(apsw.VFS):
     def __init__(self, files: FileSet, locking: bool, journal_file: BinaryIO | None) -> None:
-        self.name, self.base = f"storemend-{next(_numbers)}", "unix" if locking else "unix-none"
+        self.name = f"storemend-{next(_numbers)}"
+        self.base = system.VFS if locking else f"{system.VFS}-none"
         self.files, self.locking, self.journal_file = files, locking, journal_file
         self.journal = read_journal(journal_file) if journal_file else None
         super().__init__(self.name, self.base)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -20,9 +19,7 @@ from .connections import BUSY_TIMEOUT_MS, READ_ONLY, READ_WRITE, connect, uri
 if TYPE_CHECKING:
     from ..fileformat.wal import Wal
 
-# SQLite's locks are bytes at 1 GiB: pending, reserved, then the shared range.
-LOCK_BYTES = (0x40000000, 512)
-_RESERVED, _SHARED = (LOCK_BYTES[0] + 1, 1), (LOCK_BYTES[0] + 2, 510)
+_RESERVED, _SHARED = (system.LOCK_BYTES[0] + 1, 1), (system.LOCK_BYTES[0] + 2, 510)
 QUIT_THE_APP = "Quit the app that uses the store, then run the same command again."
 
 
@@ -58,16 +55,13 @@ def first_commit(files: FileSet) -> Wal | None:
 
 
 def _observe(files: FileSet) -> _Activity:
-    descriptor = os.open(files.main, os.O_RDONLY | os.O_NONBLOCK)
-    try:
+    with files.main.open("rb", buffering=0) as file:
         return _Activity(
-            os.pread(descriptor, 100, 0),
-            system.byte_lock_holder(descriptor, *_SHARED, writers_only=False) is not None,
-            system.byte_lock_holder(descriptor, *_RESERVED, writers_only=True) is not None,
-            system.byte_lock_holder(descriptor, *_SHARED, writers_only=True),
+            file.read(100),
+            system.byte_lock_holder(file.fileno(), *_SHARED, writers_only=False) is not None,
+            system.byte_lock_holder(file.fileno(), *_RESERVED, writers_only=True) is not None,
+            system.byte_lock_holder(file.fileno(), *_SHARED, writers_only=True),
         )
-    finally:
-        os.close(descriptor)
 
 
 def _wait_until_unlocked(files: FileSet) -> tuple[list[object], _Activity]:
