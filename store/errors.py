@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 import apsw
 
+from .fs import system
+
 
 class StoremendError(Exception):
     """The base of all errors: `str(error)` is the cause, `next_action` the way on."""
@@ -39,6 +41,7 @@ class NoSpaceError(StoremendError):
 
 
 FREE_SPACE = "Free some disk space, then run the same command again."
+QUIT_THE_APP = "Quit the app that uses the store, then run the same command again."
 NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
 _CHECK_ACCESS = "Check the owner and permissions, then run the same command again."
 _CHECK_DISK = "The disk may be failing: copy the folder to another disk and run the command there."
@@ -60,6 +63,8 @@ def explain(error: OSError | apsw.Error) -> StoremendError:
             cause = f"{os.fsdecode(error.filename)}: {cause}"
         if error.errno in NO_SPACE:
             return NoSpaceError(cause, FREE_SPACE)
+        if system.is_held_open(error):
+            return StoreBusyError(f"{os.fsdecode(error.filename)} is in use", QUIT_THE_APP)
         fallback = "Remove the cause, then run the same command again."
         return StoremendError(cause, _NEXT_ACTIONS.get(error.errno or 0, fallback))
     cause = f"SQLite: {error}"

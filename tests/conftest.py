@@ -4,7 +4,16 @@ from pathlib import Path
 
 import pytest
 
-APP_SETTINGS = ("XDG_", "OPENCLAW_", "OPENCODE_", "CODEX_", "HERMES_", "LLM_", "BONSAI_", "GOOSE_")
+# storemend finds stores through many variables, so a test keeps only those that it needs.
+KEPT = (
+    *("PATH", "LANG", "LC_", "TMP", "TEMP", "PYTEST_", "PYTHON", "COVERAGE_", "PLAYWRIGHT_"),
+    *("SYSTEM", "WINDIR", "COMSPEC", "WINE", "LD_LIBRARY_PATH"),
+)
+
+
+def move_home(monkeypatch, folder):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(folder))
 
 
 @pytest.fixture(autouse=True)
@@ -12,9 +21,9 @@ def home(tmp_path_factory, monkeypatch):
     """No test sees the real home folder, or runs in the checkout."""
     folder = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
-        if name.startswith((*APP_SETTINGS, "STOREMEND_", "GIT_")):
+        if not name.startswith(KEPT):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("HOME", str(folder))
+    move_home(monkeypatch, folder)
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(folder.parent))
     monkeypatch.chdir(tmp_path_factory.mktemp("workspace"))
     return folder
@@ -25,6 +34,6 @@ def public_folder(monkeypatch):
     """A folder that another user can reach, which pytest's own are not. It is the home too."""
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
-        monkeypatch.setenv("HOME", folder)
+        move_home(monkeypatch, folder)
         monkeypatch.chdir(folder)
         yield Path(folder)

@@ -22,7 +22,6 @@ IMPORTED_LATE = (
     "psutil",
     "zstandard",
     "humanize",
-    "platformdirs",
     "ctypes",
     "concurrent.futures.thread",
 )
@@ -118,7 +117,8 @@ def as_nobody():
     """A `before` that drops root's right to ignore permissions."""
     if os.getuid() == 0:
         for module in pkgutil.walk_packages(store.__path__, "storemend.store."):
-            import_module(module.name)  # Python's own files may be out of reach afterwards.
+            if not module.name.endswith(".windows"):
+                import_module(module.name)  # Python's own files may be out of reach afterwards.
         for name in IMPORTED_LATE:
             import_module(name)
         os.setgid(NOBODY)

@@ -96,6 +96,17 @@ def test_the_system_imports_nothing_else_of_ours_so_that_all_may_import_it():
     assert ours and ours <= THE_SYSTEM
 
 
+def test_both_systems_offer_the_same_names():
+    def offered(module):
+        body = ast.parse((ROOT / f"store/fs/{module}.py").read_bytes()).body
+        names = {node.name for node in body if isinstance(node, ast.FunctionDef)}
+        assigned = [n for node in body if not hasattr(node, "body") for n in ast.walk(node)]
+        names |= {n.id for n in assigned if isinstance(n, ast.Name) and type(n.ctx) is ast.Store}
+        return {name for name in names if name[0] != "_"} - {"MACOS", "T"}
+
+    assert offered("posix") == offered("windows") > {"read_at", "NAME", "flush"}
+
+
 def knowledge_of_the_system(path):
     names = [".".join(name) for name in imports_of(path)]
     for node in ast.walk(ast.parse(path.read_bytes())):

@@ -14,6 +14,7 @@ from typing import BinaryIO
 from ..apps.ledgers import read_migrations
 from ..errors import StoreCorruptError, StoremendError, explained
 from ..fs import files
+from ..fs.copies import sha256_of
 from ..fs.fileset import FileSet
 from ..fs.isolation import StrPath, isolated
 from ..progress import Progress, silent
@@ -149,11 +150,6 @@ def _pack(plain: Path, packed: Path, progress: Progress) -> dict[str, object]:
         "compressed_bytes": packed.stat().st_size,
         "compressed_sha256": sha256_of(packed),
     }
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _schema_facts(plain: Path) -> dict[str, object]:

@@ -96,7 +96,7 @@ def scratch(folder: Path) -> Iterator[Path]:
 def _remove_scratch(path: Path) -> None:
     for ending in ("", "-journal", "-wal", "-shm"):
         with suppress(OSError):
-            os.unlink(f"{path}{ending}")
+            system.delete(f"{path}{ending}")
 
 
 @contextmanager
@@ -119,7 +119,7 @@ def sweep(folder: Path) -> None:
         for name in os.listdir(folder):
             if (match := _SCRATCH.fullmatch(name)) and not system.is_running(int(match[1])):
                 with suppress(OSError):  # It may be another user's.
-                    os.unlink(folder / name)
+                    system.delete(folder / name)
 
 
 def publish(finished: Path, target: Path) -> None:
@@ -149,7 +149,7 @@ def write_record(target: Path, data: bytes) -> None:
         aside.write_bytes(data)
         sync(aside)
         step("replace", aside, target)
-        os.replace(aside, target)
+        system.replace(aside, target)
     sync_folder(target.parent)
 
 
@@ -157,10 +157,17 @@ def remove_own(path: Path) -> None:
     """Delete a file or folder that storemend made, on the user's request or to finish a run."""
     step("remove", path)
     if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
+        shutil.rmtree(path, onerror=_delete_after_all)
     else:
-        path.unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            system.delete(path)
     sync_folder(path.parent)
+
+
+def _delete_after_all(failed: object, path: str, why: tuple[object, BaseException, object]) -> None:
+    if failed is not os.unlink or not os.path.isfile(path):
+        raise why[1]
+    system.delete(path)
 
 
 def set_access(path: Path, mode: int, owner: tuple[int, int]) -> None:

@@ -1,6 +1,11 @@
 """Linux and macOS."""
 
+# ruff: noqa: E402
 from __future__ import annotations
+
+import sys
+
+assert sys.platform != "win32"  # For mypy, which checks each system's code apart.
 
 import errno
 import fcntl
@@ -8,7 +13,6 @@ import os
 import shlex
 import signal
 import struct
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -18,28 +22,14 @@ from typing import Any
 from .processes import LOCK_BYTES, InUseError, Process, process
 
 MACOS = sys.platform == "darwin"
+NAME = "macos" if MACOS else "linux"
 VFS = "unix"
 KEYBOARD_SIGNALS, ENDING_SIGNALS = (signal.SIGINT, signal.SIGQUIT), (signal.SIGTERM, signal.SIGHUP)
 OWN_GROUP: dict[str, Any] = {"process_group": 0}
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afp", "9p", "fuse.sshfs", "ceph", "glusterfs")
 
 read_at, open_file, user_id, set_owner = os.pread, os.open, os.geteuid, os.chown
-
-
-def data_folder() -> Path:
-    """`$STOREMEND_HOME`, by default the platform's folder for user data. It may not exist."""
-    if chosen := os.environ.get("STOREMEND_HOME"):
-        return Path(chosen).expanduser().absolute()
-    import platformdirs
-
-    return platformdirs.user_data_path("storemend")
-
-
-def config_folder() -> Path:
-    """Where other programs keep their settings."""
-    if MACOS:
-        return Path.home() / "Library/Application Support"
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+replace, delete = os.replace, os.unlink
 
 
 def flush(path: Path) -> None:
@@ -66,6 +56,31 @@ def _libc() -> Any:
     import ctypes
 
     return ctypes.CDLL(None, use_errno=True)
+
+
+def forget_cached(path: Path) -> None:
+    """Have the next read of a flushed file come from its disk. macOS has no such call."""
+    if sys.platform == "linux":
+        with _opened(path) as descriptor:
+            os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def clone(source: Path, empty: Path) -> bool:
+    """Make a scratch file share the blocks of another, if the file system can."""
+    if MACOS:
+        empty.unlink()  # clonefile wants to create it.
+        failed = _libc().clonefile(os.fsencode(source), os.fsencode(empty), 0)
+        os.close(os.open(empty, os.O_RDONLY | os.O_CREAT, 0o600))
+        return not failed
+    with _opened(source) as old, _opened(empty, os.O_WRONLY) as new, suppress(OSError):
+        fcntl.ioctl(new, 0x40049409, old)  # FICLONE
+        return True
+    return False
+
+
+def is_held_open(error: OSError) -> bool:
+    """Whether it failed only because a program has the file open, which never happens here."""
+    return False
 
 
 def rename_without_replacing(source: Path, target: Path) -> None:

@@ -10,11 +10,12 @@ from typing import Any
 
 import apsw
 
-from ..backup.backups import create_backup, sha256_of
+from ..backup.backups import create_backup
 from ..custody.repair_record import Record, read_record
 from ..custody.store_lock import require_fit_for_writing, require_unused, store_lock
 from ..errors import StoreCorruptError, StoremendError, explained
 from ..fs import files
+from ..fs.copies import sha256_of
 from ..fs.fileset import FileSet, size_of
 from ..fs.isolation import StrPath, isolated
 from ..progress import Progress, silent

@@ -42,7 +42,9 @@ def _is_stopped() -> bool:
 
 def uri(path: Path, **parameters: str | int) -> str:
     query = "&".join(f"{name}={value}" for name, value in parameters.items())
-    return f"file://{quote(os.fsencode(path.absolute()))}?{query}"
+    # The authority stays empty, also before a drive's letter or a server's name.
+    name = quote(os.fsencode(path.absolute().as_posix()), safe="/:")
+    return f"file://{'' if name[0] == '/' else '/'}{name}?{query}"
 
 
 def connect(address: str, flags: int) -> apsw.Connection:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import apsw
 
+from ..errors import QUIT_THE_APP as QUIT_THE_APP
 from ..errors import StoreBusyError, StoremendError
 from ..fs import system
 from ..fs.fileset import FileSet, size_of
@@ -20,7 +21,6 @@ if TYPE_CHECKING:
     from ..fileformat.wal import Wal
 
 _RESERVED, _SHARED = (system.LOCK_BYTES[0] + 1, 1), (system.LOCK_BYTES[0] + 2, 510)
-QUIT_THE_APP = "Quit the app that uses the store, then run the same command again."
 
 
 class StoreChangingError(StoreBusyError):
