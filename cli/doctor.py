@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 
 from ..store.apps import discovery as apps
-from ..store.apps.discovery import APPS
+from ..store.apps.known import APPS
+from ..store.apps.places import folders_of
 from ..store.checks import Check
 from ..store.doctor import doctor
 from ..store.doctor.host_checks import host_checks
@@ -26,7 +27,7 @@ from .render.output import PATH, json_option, progress, say
     "--app",
     "app_names",
     multiple=True,
-    type=click.Choice([app.name for app in APPS], case_sensitive=False),
+    type=click.Choice(list(APPS), case_sensitive=False),
     help="Only this app's stores.",
 )
 @click.option("--deep", is_flag=True, help="Also compare indexes, full text and foreign keys.")
@@ -102,7 +103,7 @@ def command(
 
 
 def _openclaw_checks(fix: bool, show: Progress) -> list[Check]:
-    state = apps.folder_of(next(app for app in APPS if app.name == "openclaw"))
+    state = folders_of(APPS["openclaw"])[0]
     if not os.path.isdir(state):
         return []
     from ..sessionsqlite.modes.doctor import migration_checks

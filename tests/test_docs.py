@@ -12,7 +12,7 @@ import pytest
 
 from storemend import store as library
 from storemend.cli.main import main
-from storemend.store.apps import discovery as apps
+from storemend.store.apps.known import APPS
 from storemend.store.merge.merging import MergedTable
 from storemend.store.salvage import salvage_report
 from tests.stores import realistic, ruin_header, spoil
@@ -44,7 +44,7 @@ def test_every_command_and_option_is_documented(path, command):
 
 
 def test_every_app_and_json_field_is_documented():
-    assert [app for app in apps.APPS if f"`{app.name}`" not in PAGES["commands.md"]] == []
+    assert [app for app in APPS if f"`{app}`" not in PAGES["commands.md"]] == []
     reports = [getattr(library, name) for name in ("Repair", "Merge", "Compaction", "Restoration")]
     reports += [
         library.Backup,

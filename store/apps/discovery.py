@@ -1,4 +1,4 @@
-"""Where agent apps keep their stores. To add an app, add a row to APPS."""
+"""Find the stores of the known apps, and those under a folder."""
 
 from __future__ import annotations
 
@@ -9,43 +9,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..fileformat.sniff import MAGIC
-from ..fs import system
 from ..fs.names import DATABASE_ENDINGS, SIDECARS, parse
-
-
-class App(NamedTuple):
-    name: str
-    folders: tuple[str, ...]
-    """The first whose variables are all set. `$DATA` and `$CONFIG` are the platform's."""
-    stores: tuple[str, ...]
-    """Patterns below that folder."""
-    file_variable: str = ""
-    """Names one more store, by a path that may be relative to the folder."""
-
-
-_CODEX = ("state", "thread_history", "logs", "goals", "memories", "queue")
-_EDITOR = ("globalStorage/state.vscdb", "workspaceStorage/*/state.vscdb")
-APPS = (
-    App("stella", ("$WORKSPACE/.stella",), ("private/store.db",)),
-    App("crush", ("$WORKSPACE/.crush",), ("crush.db",)),
-    App(
-        "openclaw",
-        ("$OPENCLAW_STATE_DIR", "~/.openclaw"),
-        ("agents/*/agent/openclaw-agent.sqlite", "state/openclaw.sqlite"),
-    ),
-    App("opencode", ("$DATA/opencode",), ("opencode*.db",), "OPENCODE_DB"),
-    App(
-        "codex",
-        ("$CODEX_SQLITE_HOME", "$CODEX_HOME", "~/.codex"),
-        tuple(f"{name}_[0-9]*.sqlite" for name in _CODEX),
-    ),
-    App("hermes", ("$HERMES_HOME", "~/.hermes"), ("state.db", "profiles/*/state.db")),
-    App("llm", ("$LLM_USER_PATH", "$CONFIG/io.datasette.llm"), ("logs.db",)),
-    App("bonsai", ("$BONSAI_HOME", "~/.bonsai"), ("bonsai.db",)),
-    App("goose", ("$GOOSE_PATH_ROOT/data", "$DATA/goose"), ("sessions/sessions.db",)),
-    App("cursor", ("$CONFIG/Cursor/User",), _EDITOR),
-    App("vscode", ("$CONFIG/Code/User",), _EDITOR),
-)
+from .app import App
+from .known import APPS
+from .places import folders_of
 
 _NOT_SEARCHED = (".git", "node_modules")
 
@@ -60,7 +27,7 @@ def chosen(paths: Sequence[Path], app_names: Sequence[str]) -> list[Found]:
     found: list[Found] = []
     for path in (path.absolute() for path in paths):
         found += search(path) if os.path.isdir(path) else [Found(path)]
-    for app in APPS:
+    for app in APPS.values():
         if app.name in app_names or not (paths or app_names):
             found += stores_of(app)
     distinct: dict[str, Found] = {}
@@ -69,38 +36,12 @@ def chosen(paths: Sequence[Path], app_names: Sequence[str]) -> list[Found]:
     return list(distinct.values())
 
 
-def folder_of(app: App) -> Path:
-    known = os.environ | {
-        "WORKSPACE": str(_workspace(app)),
-        "DATA": os.environ.get("XDG_DATA_HOME") or "~/.local/share",
-        "CONFIG": str(system.config_folder()),
-    }
-    for template in app.folders:
-        variable, _, rest = template.removeprefix("$").partition("/")
-        if base := known.get(variable) if template.startswith("$") else variable:
-            return Path(os.path.expanduser(base), rest).absolute()
-    raise AssertionError(app)
-
-
-def _workspace(app: App) -> Path:
-    """The nearest folder, from here up to the top of the repository, that the app has used."""
-    here, (_, _, marker) = Path.cwd(), app.folders[0].partition("$WORKSPACE/")
-    for folder in (here, *here.parents) if marker else ():
-        if os.path.isdir(folder / marker):
-            return folder
-        if os.path.exists(folder / ".git"):
-            break
-    return here
-
-
 def stores_of(app: App) -> Iterator[Found]:
     """A store counts even if only its sidecars or its quarantine are left."""
-    folder = folder_of(app)
-    for pattern in app.stores:
-        yield from (Found(path, app.name) for path in _matching(folder, pattern.split("/")))
-    named = os.environ.get(app.file_variable, "") if app.file_variable else ""
-    if named and named != ":memory:":
-        yield Found(folder / os.path.expanduser(named), app.name)
+    for folder in folders_of(app):
+        for pattern in app.stores:
+            yield from (Found(path, app.name) for path in _matching(folder, pattern.split("/")))
+        yield from (Found(path, app.name) for path in app.configured(folder))
 
 
 def _matching(folder: Path, parts: list[str]) -> Iterator[Path]:

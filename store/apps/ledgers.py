@@ -7,25 +7,11 @@ from typing import NamedTuple
 import apsw
 
 from ..sql.connections import bounded, rows
+from .app import Ledger
+from .known import APPS
 
-
-class Ledger(NamedTuple):
-    table: str
-    version: str
-    """The column that numbers or names a migration."""
-    unfinished: str = "0"
-    """The condition that marks one as failed or unfinished."""
-
-
-LEDGERS = (
-    Ledger("_sqlx_migrations", "version", "NOT success"),  # Codex, bonsai
-    Ledger("migration", "id", "coalesce(time_completed, 0) = 0"),  # opencode
-    Ledger("schema_version", "version"),  # hermes, goose
-    Ledger("schema_meta", "schema_version"),  # OpenClaw
-    Ledger("goose_db_version", "version_id"),  # crush
-    Ledger("_llm_migrations", "name"),
-    Ledger("schema_migrations", "version", "dirty"),
-)
+_OF_LIBRARIES = (Ledger("schema_migrations", "version", "dirty"),)
+LEDGERS = (*dict.fromkeys(app.ledger for app in APPS.values() if app.ledger), *_OF_LIBRARIES)
 _LONGEST_NAME = 80
 
 
