@@ -10,6 +10,7 @@ import apsw
 from ..fileformat.records import Value
 from ..fileformat.trees import Table
 from ..sql.catalog import Catalog
+from ..sql.columns import foreign_keys
 from ..sql.connections import rows
 from ..sql.inserting import as_stored, bindings, exactly
 from ..text import identifier
@@ -21,8 +22,8 @@ _PLACEHOLDER = "recovered"
 def count_orphans(db: apsw.Connection, catalog: Catalog, hit: set[str]) -> Counter[str]:
     """By table, among those with a parent in `hit`, whose names are in lower case."""
     counts = Counter[str]()
-    for name, keys in catalog.parents.items():
-        if any(parent.lower() in hit for _, parent, _ in keys):
+    for name, keys in catalog.foreign_keys.items():
+        if any(key.parent.lower() in hit for key in keys):
             try:
                 ((counts[name],),) = rows(
                     db,
@@ -58,18 +59,6 @@ def stub_parents(
             break
     notes = [f"some parents could not be invented in {t}: {why}" for t, why in refused.items()]
     return invented, notes
-
-
-def foreign_keys(db: apsw.Connection, table: str) -> list[tuple[str, list[str], list[str]]]:
-    keys: dict[int, tuple[str, list[str], list[str]]] = {}
-    for number, _, parent, source, target, *_ in rows(
-        db, "SELECT * FROM pragma_foreign_key_list(?) ORDER BY id, seq", table
-    ):
-        _, sources, targets = keys.setdefault(number, (parent, [], []))
-        sources.append(source)
-        primary = rows(db, "SELECT name FROM pragma_table_info(?) WHERE pk ORDER BY pk", parent)
-        targets += [target] if target else [name for (name,) in primary[len(targets) :][:1]]
-    return list(keys.values())
 
 
 def _missing(

@@ -7,19 +7,22 @@ looks, and by the fact that disks fail in whole sectors.
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Iterator
 from itertools import chain
 from typing import NamedTuple
 
 from .image import Image
 from .pages import Cell
-from .records import TEXT, class_of, read_header, size_of
+from .records import TEXT, Text, Value, class_of, decode, read_header, size_of
 from .sectors import SECTOR, ZEROS, has_wrecked_sector, is_noise
 
 BROKEN_CHAIN = "its overflow chain is broken"
 MISSING_BYTES = "part of it is missing from the file"
 OVERWRITTEN = "part of it is overwritten with zeros or noise"
 BAD_RECORD = "its record is malformed"
+SHARED_CHAIN = "another row claims its overflow pages"
+FAULTS = (BROKEN_CHAIN, MISSING_BYTES, OVERWRITTEN, BAD_RECORD, SHARED_CHAIN)
 _SHORTEST_EVIDENCE = 24
 
 
@@ -145,6 +148,35 @@ class _Value:
             self.wrecked = True
         else:
             self.strange += 1
+
+
+def what_is_left(
+    image: Image, cell: Cell, data: bytes
+) -> tuple[dict[int, Value], dict[int, Value]]:
+    """Of a damaged row, by position: the whole values, and the start of each that is cut."""
+    linked = len(judge(image, cell, data, by_looks=False).pages) * (image.format.usable - 4)
+    payload = image.payload(cell, data)[: cell.local_end - cell.body + linked]
+    wrecked, at = [(len(payload), cell.size)], 0
+    for sector in _sectors(image, cell, data):
+        wrecked += [(at, at + len(sector.part))] if sector.wrecked else []
+        at += len(sector.part)
+    whole, cut = dict[int, Value](), dict[int, Value]()
+    types, at, _ = read_header(payload) or ([], 0, 0)
+    if any(start < at for start, _ in wrecked):
+        return whole, cut
+    values = decode(payload.ljust(min(cell.size, len(payload) + 2**24), b"\0"))
+    for n, (serial_type, value) in enumerate(zip(types, values, strict=False)):
+        start, at = at, at + size_of(serial_type)
+        sound = min((max(a, start) for a, b in wrecked if a < at and start < b), default=at) - start
+        if sound == at - start:
+            whole[n] = value
+        elif isinstance(value, Text):
+            # Damage need not start with a sector, and may split a character.
+            text = re.split("\0\0|\ufffd", value[:sound].decode(image.encoding, "replace"))[0]
+            cut |= {n: Text(text.encode(image.encoding))} if text else {}
+        elif isinstance(value, bytes) and sound:
+            cut[n] = value[:sound]
+    return whole, cut
 
 
 def reads_cleanly(image: Image, cell: Cell, data: bytes, edge: int) -> bool:

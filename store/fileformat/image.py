@@ -132,8 +132,9 @@ class Image:
         """The first values of a row; its overflow is read only if they reach into it."""
         local = data[cell.body : cell.local_end]
         values = decode(local, limit)
+        last = values[-1] if values else None
         if len(local) < cell.size and (
-            len(values) < limit or (isinstance(values[-1], bytes) and local.endswith(values[-1]))
+            len(values) < limit or (isinstance(last, bytes) and local.endswith(last))
         ):
             return decode(self.payload(cell, data), limit)
         return values

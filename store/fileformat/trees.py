@@ -62,6 +62,7 @@ class Table(Tree):
     columns: list[str]
     """In stored order, which leaves out virtual columns and may put the primary key first."""
     generated: frozenset[str] = frozenset()
+    primary_key: list[str] = field(default_factory=list)
     rowid_alias: str | None = None
     rowid_name: str | None = None
     """A name that reaches the rowid in SQL, unless columns hide them all."""
@@ -74,14 +75,27 @@ class Table(Tree):
 @dataclass(eq=False, kw_only=True)
 class Index(Tree):
     table: Table
-    sources: list[int] | None
-    """Where each of its columns stands in the table's record; None if one is computed."""
+    sources: list[int | None]
+    """Where each of its columns stands in the table's record; None for a computed one."""
     partial: bool
     needs_app: bool = False
     """It uses a collation or function that only the store's own app has."""
 
     def key_for(self, rowid: int | None, values: list[Value]) -> Key:
         """The entry that a row should have here, or None if that cannot be worked out."""
-        if not self.order or self.sources is None or max(self.sources) >= len(values):
+        sources = [at for at in self.sources if at is not None and at < len(values)]
+        if not self.order or len(sources) < len(self.sources):
             return None
-        return self.order([rowid if at == ROWID else values[at] for at in self.sources])
+        return self.order([rowid if at == ROWID else values[at] for at in sources])
+
+    def columns_in(self, entry: list[Value]) -> dict[int, Value]:
+        """An entry's values, by where they stand in the table's record."""
+        pairs = zip(self.sources, entry, strict=False)
+        return {at: value for at, value in pairs if at is not None and at != ROWID}
+
+    def row_key(self, entry: list[Value]) -> Key:
+        """The key in its table of the row that an entry lists."""
+        if self.table.by_rowid:
+            return entry[-1]
+        known, order = self.columns_in(entry), self.table.order
+        return order([known.get(at) for at in range(self.table.key_columns)]) if order else None

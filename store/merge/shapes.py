@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import apsw
 
 from ..apps.ledgers import read_migrations
-from ..conversations.orphans import foreign_keys
+from ..sql.columns import foreign_keys
 from ..sql.connections import rows
 from ..sql.integrity import virtual_tables
 from ..text import identifier

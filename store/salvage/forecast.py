@@ -12,7 +12,7 @@ from .survey.sources import open_source
 
 
 def tables_are_intact(files: FileSet) -> bool:
-    with open_source(files, "auto", None, silent) as source:
+    with open_source(files, "auto", (), silent) as source:
         seen = source.seen
         if not seen or seen.schema.damaged or source.may_lack_commits:
             return False

@@ -9,7 +9,6 @@ from typing import Literal
 from ..fileformat.records import Key, Text, Value, values_of_key
 from ..fileformat.trees import Table
 from ..text import counted
-from .output.amendments import Amendments
 from .output.rebuild import Built
 from .placement.losses import gaps, rows_by_index
 from .placement.placement import NO_TABLE, Placement
@@ -37,7 +36,6 @@ def table_reports(
     plan: Plan,
     built: Built,
     set_aside: Counter[Table | None],
-    amendments: Amendments,
 ) -> tuple[TableReport, ...]:
     def bound(key: Key) -> KeyValues | None:
         return None if key is None else _plain(values_of_key(key), seen.image.encoding)
@@ -56,7 +54,7 @@ def table_reports(
             lost = 0 if listed == saved else max(0, listed - saved - set_aside[table])
             open_ranges = open_ranges if listed > saved else []
         in_place = min(load.in_place, saved)
-        invented = amendments.invented.get(table.name, ())
+        invented = built.amendments.invented.get(table.name, ())
         reports.append(
             TableReport(
                 name=table.name,
@@ -67,7 +65,7 @@ def table_reports(
                 lost=lost,
                 lost_ranges=tuple(KeyRange(bound(g.after), bound(g.before)) for g in open_ranges),
                 orphans=built.orphans[table.name],
-                filled_from_backup=amendments.filled[table],
+                filled_from_backup=len(built.amendments.filled[table]),
                 invented=tuple(_plain(key, seen.image.encoding) for key in invented),
             )
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import count
 from pathlib import Path
 
 from ..backup.backup_records import list_backups
@@ -38,11 +39,14 @@ def summary(report: Salvage) -> str:
 
 def next_action(report: Salvage, source: FileSet, size: int, unfilled: bool) -> str | None:
     """What would bring back more, if anything would."""
-    again = ("storemend", "salvage", report.source, "-o", Path(f"{report.output}.again"))
-    store = source.original
+    names = (Path(f"{report.output}.again{n if n > 1 else ''}") for n in count(1))
+    output = next(name for name in names if not FileSet(name).present())
+    again, store = ("storemend", "salvage", report.source, "-o", output), source.original
     if report.schema in ("none", "partial"):
-        donor = store if store != report.source else "FRESH-STORE"
-        rerun = command(*again, "--schema-from", donor)
+        if store == report.source:
+            repair = command("storemend", "doctor", "--repair", "--reinstate", store)
+            return f"Make way for a fresh store of the app's, which has the schema: {repair}"
+        rerun = command(*again, "--schema-from", store)
         return f"Start the app once, so that it makes a fresh store, then run: {rerun}"
     try:
         backup = next(iter(list_backups(store)), None)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import apsw
 
 from ..backup import backups
+from ..conversations.evidence import Evidence
 from ..errors import NothingToSalvageError, StoremendError, explained
 from ..fileformat.sniff import what_it_seems
 from ..fileformat.trees import Table
@@ -22,17 +24,17 @@ from ..fs.fileset import FileSet
 from ..fs.isolation import StrPath, isolated
 from ..progress import Progress, silent
 from ..sql import integrity
-from ..sql.connections import open_for_writing
 from ..sql.donor import Donor, read_donor
 from ..sql.reading import reading, unchanging
 from ..text import command
 from . import reporting
-from .output.amendments import Amendments
-from .output.aside import write_aside
-from .output.rebuild import Built, rebuild
+from .output.amendments import amend
+from .output.aside import AsideFile, writing_aside
+from .output.rebuild import Built, rebuild, turn_to_wal_mode, verify
 from .placement.lost_commits import rows_of_lost_commits
-from .placement.placement import place
-from .placement.plan import make_plan
+from .placement.placement import Placement, place
+from .placement.plan import Plan, make_plan
+from .placement.remnants import evidence_of, lacks_of
 from .salvage_advice import next_action, summary, way_back
 from .salvage_report import Salvage
 from .survey.examination import Examination
@@ -41,11 +43,32 @@ from .survey.sources import Source, WalChoice, open_source
 _HEADROOM = 1.1
 
 
+class Unpublished(NamedTuple):
+    """A finished output that has no name yet, for a repair to mend."""
+
+    path: Path
+    evidence: Evidence
+    report: Salvage
+    set_aside: SetAside
+
+
+class SetAside(Protocol):
+    def __call__(
+        self, db: apsw.Connection, table: str, reason: str, where: str, *values: Any
+    ) -> int:
+        """Move the rows that meet an SQL condition from the output to the rows set aside."""
+
+
 class Options(NamedTuple):
-    schema_from: StrPath | None = None
-    fill_from: StrPath | None = None
+    schema_from: Sequence[StrPath] = ()
+    """Of those that explain the store equally well, the first is taken."""
+    fill_from: Sequence[StrPath] = ()
+    """The newest first. They are donors too."""
     stub_parents: bool = False
     wal: WalChoice = "auto"
+    lenient: bool = False
+    """Whether to go on without a donor or backup that cannot be read."""
+    mend: Callable[[Unpublished], None] | None = None
 
 
 _DEFAULTS = Options()
@@ -68,7 +91,8 @@ def salvage_store(
     source = FileSet.of(Path(path))
     if not source.present():
         os.stat(path)
-    options = Options(schema_from, fill_from, stub_parents, wal)
+    donors, backups = ([named] if named else [] for named in (schema_from, fill_from))
+    options = Options(donors, backups, stub_parents, wal)
     report = salvage_set(source, Path(output).absolute(), progress, options)
     return replace(report, next_action=report.next_action or way_back(report, source.original))
 
@@ -92,17 +116,19 @@ def salvage_set(
     with ExitStack() as stack:
         unfinished = stack.enter_context(files.scratch(target.parent))
         unfinished_aside = stack.enter_context(files.scratch(target.parent))
-        donor, backup = _other_inputs(stack, source, target.parent, options)
+        lenders = _open_lenders(stack, source, target.parent, options)
         with ExitStack() as looking:
             if source.main.exists():
                 looking.enter_context(unchanging(source))
-            opened = looking.enter_context(open_source(source, options.wal, donor, progress))
-            job = _Job(source, opened, progress)
-            report = job.run(unfinished, unfinished_aside, backup, options.stub_parents)
+            opened = looking.enter_context(
+                open_source(source, options.wal, lenders.donors, progress)
+            )
+            job = _Job(source, opened, lenders, options, progress)
+            report = job.run(unfinished, unfinished_aside)
         names = (Path(f"{target}.aside{f'.{n}' if n > 1 else ''}") for n in count(1))
         aside = report.aside and next(name for name in names if not FileSet(name).present())
         report = replace(report, output=target, aside=aside)
-        advice = next_action(report, source, unfinished.stat().st_size, options.fill_from is None)
+        advice = next_action(report, source, unfinished.stat().st_size, not options.fill_from)
         report = replace(report, summary=summary(report), next_action=advice)
         before_publishing(report)
         if aside:
@@ -111,30 +137,43 @@ def salvage_set(
     return report
 
 
-def _other_inputs(
-    stack: ExitStack, source: FileSet, folder: Path, options: Options
-) -> tuple[Donor | None, apsw.Connection | None]:
-    def usable(path: StrPath, role: str) -> tuple[Path, Donor]:
-        plain = stack.enter_context(backups.unpacked(Path(path), folder))
-        try:
-            return plain, replace(read_donor(plain), path=Path(path).absolute())
-        except (*integrity.DAMAGE, apsw.SQLError) as error:
-            raise StoremendError(
-                f"{path} cannot be read as {role}: {integrity.describe(error)}",
-                "Name a healthy database of the same app, or a backup.",
-            ) from error
+class _Lenders(NamedTuple):
+    donors: list[Donor]
+    backups: list[apsw.Connection]
+    notes: list[str]
 
-    donor = backup = None
-    if options.fill_from:
-        plain, donor = usable(options.fill_from, "a backup")
-        backup = stack.enter_context(reading(plain))
-    if options.schema_from:
-        donor = usable(options.schema_from, "a donor")[1]
-    return donor or backups.newest_schema(source.original), backup
+
+def _open_lenders(stack: ExitStack, source: FileSet, folder: Path, options: Options) -> _Lenders:
+    lenders = _Lenders([], [], [])
+    for path in dict.fromkeys((*options.schema_from, *options.fill_from)):
+        role = "a backup" if path in options.fill_from else "a donor"
+        try:
+            with explained():
+                plain = stack.enter_context(backups.unpacked(Path(path), folder))
+                lenders.donors.append(replace(read_donor(plain), path=Path(path).absolute()))
+                if path in options.fill_from:
+                    lenders.backups.append(stack.enter_context(reading(plain)))
+        except (StoremendError, UnicodeDecodeError) as error:
+            cause = f"{path} cannot be read as {role}: {integrity.describe(error)}"
+            if not options.lenient:
+                way_on = "Name a healthy database of the same app, or a backup."
+                raise StoremendError(cause, way_on) from error
+            lenders.notes.append(cause)
+    if newest := backups.newest_schema(source.original):
+        lenders.donors.append(newest)
+    return lenders
 
 
 class _Job:
-    def __init__(self, source: FileSet, opened: Source, progress: Progress) -> None:
+    def __init__(
+        self,
+        source: FileSet,
+        opened: Source,
+        lenders: _Lenders,
+        options: Options,
+        progress: Progress,
+    ) -> None:
+        self._lenders, self._options = lenders, options
         self._source, self._opened, self._progress = source, opened, progress
         if not opened.seen:
             raise self._nothing()
@@ -156,57 +195,93 @@ class _Job:
         if not header.front_sound:
             beside = self._source.wal.exists() or self._source.member("-shm").exists()
             header.wal_mode = beside or bool(schema.donor and schema.donor.wal_mode)
-        if header.back_sound or not self._opened.donor:
-            return False
         # A version number would lie about any schema but the donor's own.
-        donor = self._opened.donor
-        if {e.sql for e in donor.entries} != {e.sql for e in schema.catalog.entries}:
+        ours = {entry.sql for entry in schema.catalog.entries}
+        donor = next((d for d in self._lenders.donors if {e.sql for e in d.entries} == ours), None)
+        if header.back_sound or not donor:
             return False
         header.user_version, header.application_id = donor.user_version, donor.application_id
         return True
 
-    def run(
-        self, output: Path, aside: Path, backup: apsw.Connection | None, stub_parents: bool
-    ) -> Salvage:
+    def run(self, output: Path, aside_path: Path) -> Salvage:
         seen, image, opened = self._seen, self._seen.image, self._opened
         in_use = max(0, image.page_count - len(seen.freelist.pages)) * image.page_size
         files.require_space(
             output.parent,
             int(min(in_use, self._source.size()) * _HEADROOM),
-            "Free some space, or salvage to another disk: "
-            + command("storemend", "salvage", self._source.main, "-o", "OTHER-DISK/salvaged.db"),
+            "Free some space, or change to a folder on another disk and run: "
+            + command("storemend", "salvage", self._source.main, "-o", "salvaged.db"),
         )
         from_donor = self._settle_header()
         placement = place(seen, self._progress)
         plan = make_plan(seen, placement)
-        schema = reporting.schema_state(seen, plan)
-        amendments = Amendments(seen, plan, backup, stub_parents)
+        report = partial(self._report, output, placement, plan, from_donor)
         files.step("write", output)
-        if schema == "none":
-            built, set_aside = Built(), Counter[Table | None]()
-            if not (saved := write_aside(output, [(image, plan.aside)]).total()):
+        if reporting.schema_state(seen, plan) == "none":
+            with writing_aside(output, image.encoding) as by_shape:
+                by_shape.add_cells(image, plan.aside)
+            if not by_shape.counts:
                 raise self._nothing()
-            with closing(open_for_writing(output)) as db:
-                built.problems = integrity.run_check(db, "quick_check").problems
-        else:
-            built = rebuild(seen, plan, output, amendments, self._progress)
-            sources = [(image, plan.aside + built.refused)]
+            built = Built(problems=verify(output, seen.schema.catalog)[0])
+            return replace(report(built, Counter()), rows_saved=by_shape.counts.total())
+        stubs, backups = self._options.stub_parents, self._lenders.backups
+        amending = partial(amend, exam=seen, plan=plan, backups=backups, wants_stubs=stubs)
+        built = rebuild(seen, plan, output, amending, self._progress)
+        files.step("write", aside_path)
+        with writing_aside(aside_path, image.encoding) as aside:
+            aside.add_cells(image, plan.aside + built.refused)
             if opened.lost_commits:
-                sources.append((opened.lost_commits, rows_of_lost_commits(opened)))
-            files.step("write", aside)
-            set_aside = write_aside(aside, sources)
-        tables = reporting.table_reports(seen, plan, built, set_aside, amendments)
+                aside.add_cells(opened.lost_commits, rows_of_lost_commits(opened))
+            if self._options.mend and not built.problems:
+                lacks = lacks_of(seen, plan, built.refused)
+                evidence = evidence_of(lacks, built.amendments.filled)
+                taking = partial(self._set_aside, built, aside)
+                self._options.mend(
+                    Unpublished(output, evidence, report(built, aside.counts), taking)
+                )
+                built.problems = verify(output, seen.schema.catalog)[0]
+        if image.header.wal_mode:
+            turn_to_wal_mode(output)
+        return replace(report(built, aside.counts), aside=aside_path if aside.counts else None)
+
+    def _set_aside(
+        self,
+        built: Built,
+        aside: AsideFile,
+        db: apsw.Connection,
+        table: str,
+        reason: str,
+        where: str,
+        *values: Any,
+    ) -> int:
+        tree = next(t for t in self._seen.schema.catalog.tables if t.name.lower() == table.lower())
+        taken = aside.take(db, tree, reason, where, *values)
+        built.saved[tree] = max(0, built.saved[tree] - taken)
+        return taken
+
+    def _report(
+        self,
+        output: Path,
+        placement: Placement,
+        plan: Plan,
+        from_donor: bool,
+        built: Built,
+        set_aside: Counter[Table | None],
+    ) -> Salvage:
+        seen, opened = self._seen, self._opened
+        schema = reporting.schema_state(seen, plan)
+        tables = reporting.table_reports(seen, plan, built, set_aside)
         history = [table for table in tables if not table.name.startswith("sqlite_")]
         doubtful = schema in ("none", "partial") or opened.may_lack_commits or plan.notes
         return Salvage(
             source=self._source.main,
             output=output,
-            aside=aside if set_aside else None,
+            aside=None,
             verified=not built.problems,
             problems=tuple(built.problems),
             schema=schema,
             schema_from=seen.schema.donor.path if seen.schema.donor else None,
-            rows_saved=saved if schema == "none" else sum(t.rows_saved for t in history),
+            rows_saved=sum(t.rows_saved for t in history),
             rows_set_aside=set_aside.total(),
             lossless=not doubtful and not set_aside and all(t.lost == 0 for t in history),
             tables=tables,
@@ -215,9 +290,10 @@ class _Job:
             left_to_app=tuple(built.left_to_app),
             notes=(
                 *opened.notes,
+                *self._lenders.notes,
                 *reporting.notes(seen, from_donor),
                 *plan.notes,
-                *amendments.notes,
+                *built.amendments.notes,
             ),
             pages=reporting.page_map(seen, placement),
         )

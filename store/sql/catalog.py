@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, replace
-from typing import Any
 
 import apsw
 
 from ..fileformat.records import ANY, BLOB, INTEGER, NULL, REAL, TEXT, order_of
 from ..fileformat.trees import ROWID, Index, Table, Tree
 from . import virtual
+from .columns import Column, ForeignKey, columns_of, foreign_keys, primary_key
 from .connections import open_in_memory, rows, run_first_statement
 from .stand_ins import StandIns
 from .virtual import FULL_TEXT, VirtualTable
@@ -30,6 +30,11 @@ class Entry:
     root: int
     sql: str | None
     from_donor: bool = False
+
+
+def entries_of(db: apsw.Connection, *, from_donor: bool = False) -> list[Entry]:
+    listed = rows(db, "SELECT type, name, tbl_name, coalesce(rootpage, 0), sql FROM sqlite_schema")
+    return [Entry(kind, name, on, root, sql, from_donor) for kind, name, on, root, sql in listed]
 
 
 def _creates(entry: Entry) -> str:
@@ -53,8 +58,7 @@ class Catalog:
         self.app_collations: set[str] = set()
         self.app_functions: set[str] = set()
         self.donor_roots: dict[str, int] = {}
-        self.parents: dict[str, list[tuple[str, str, str | None]]] = {}
-        """For each table, its foreign-key columns with the table and column that they name."""
+        self.foreign_keys: dict[str, list[ForeignKey]] = {}
         self._encoding = encoding
         self._db = open_in_memory()
         try:
@@ -155,26 +159,28 @@ class Catalog:
             self._mark_shadows(table)
 
     def _table(self, name: str, without_rowid: bool, strict: bool) -> Table:
-        info = rows(self._db, "SELECT * FROM pragma_table_xinfo(?)", name)
-        stored = [column for column in info if column[6] != 2]
+        info = columns_of(self._db, name)
+        stored = [column for column in info if column.stored]
         primary = rows(self._db, "SELECT name FROM pragma_index_list(?) WHERE origin='pk'", name)
-        key = [column for column in info if column[5]]
-        alias = key[0][1] if len(key) == 1 and not primary else None
+        key = primary_key(self._db, name)
+        alias = key[0] if len(key) == 1 and not primary else None
         order, key_columns = None, 0
         if without_rowid:
             layout = rows(self._db, "SELECT * FROM pragma_index_xinfo(?)", primary[0][0])
             stored = [info[column[1]] for column in layout]
             keys = [(column[4], bool(column[3])) for column in layout if column[5]]
             order, key_columns = order_of(keys, self._encoding), len(keys)
-        masks = [(NULL, NULL) if c[1] == alias else _classes(c, strict) for c in stored]
+        masks = [(NULL, NULL) if c.name == alias else _classes(c, strict) for c in stored]
         masks = [(m, m) for m in _KNOWN_SHAPES[name]] if name in _KNOWN_SHAPES else masks
         # Only a column that is no key, and has a value for old rows, can have been added.
-        original = [n for n, c in enumerate(stored) if c[5] or c[6] or (c[3] and c[4] is None)]
-        taken = {column[1].lower() for column in info}
+        original = [
+            n
+            for n, c in enumerate(stored)
+            if c.key_position or c.hidden or (c.not_null and c.default is None)
+        ]
+        taken = {column.name.lower() for column in info}
         spare = [word for word in ("rowid", "_rowid_", "oid") if word not in taken]
-        self.parents[name] = rows(
-            self._db, 'SELECT "from", "table", "to" FROM pragma_foreign_key_list(?)', name
-        )
+        self.foreign_keys[name] = foreign_keys(self._db, name)
         return Table(
             name=name,
             by_rowid=not without_rowid,
@@ -183,8 +189,9 @@ class Catalog:
             least_columns=len(masks) if name in _KNOWN_SHAPES else max(original, default=0) + 1,
             key_columns=key_columns,
             order=order,
-            columns=[column[1] for column in stored],
-            generated=frozenset(column[1] for column in info if column[6]),
+            columns=[column.name for column in stored],
+            generated=frozenset(column.name for column in info if column.generated),
+            primary_key=key,
             rowid_alias=alias,
             rowid_name=None if without_rowid else alias or next(iter(spare), None),
         )
@@ -220,7 +227,7 @@ class Catalog:
             key_columns=len(layout),
             order=order,
             table=table,
-            sources=None if None in sources else [at for at in sources if at is not None],
+            sources=sources,
             partial=bool(partial),
             needs_app=not order
             or computed
@@ -243,9 +250,9 @@ class Catalog:
                         table.allowed = table.usual = [NULL, BLOB | NULL]
 
 
-def _classes(column: tuple[Any, ...], strict: bool) -> tuple[int, int]:
+def _classes(column: Column, strict: bool) -> tuple[int, int]:
     """The storage classes that a column can hold, and those that it usually does."""
-    declared, nulls = column[2].upper(), 0 if column[3] else NULL
+    declared, nulls = column.type.upper(), 0 if column.not_null else NULL
     if strict:
         allowed = usual = _STRICT.get(declared, ANY)
     elif "INT" in declared or re.search("REAL|FLOA|DOUB", declared):

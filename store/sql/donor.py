@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from .catalog import Entry
+from .catalog import Entry, entries_of
 from .connections import rows
 from .reading import reading
 
@@ -21,11 +21,10 @@ class Donor:
 
 def read_donor(path: Path) -> Donor:
     with reading(path) as db:
-        listed = rows(db, "SELECT type, name, tbl_name, rootpage, sql FROM sqlite_schema")
+        entries = entries_of(db, from_donor=True)
         ((version, application),) = rows(
             db, "SELECT * FROM pragma_user_version, pragma_application_id"
         )
     with path.open("rb") as file:
         wal_mode = file.read(20)[18:] == b"\2\2"
-    entries = [Entry(kind, name, on, root or 0, sql, True) for kind, name, on, root, sql in listed]
     return Donor(path, entries, version, application, wal_mode)

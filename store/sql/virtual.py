@@ -38,6 +38,15 @@ class VirtualTable:
             return f"{self.name}_content"
         return next((name for name in match.groups() if name), "").replace('""', '"')
 
+    def reset(self, db: apsw.Connection, kept: tuple[str, ...] = ()) -> None:
+        """Put its own tables as they are when new, but for those with these endings."""
+        for shadow, initial in self.initial_rows.items():
+            if not shadow.endswith(kept):
+                db.execute(f"DELETE FROM {identifier(shadow)}")
+            for row in initial:
+                marks = ", ".join("?" * len(row))
+                db.execute(f"INSERT OR IGNORE INTO {identifier(shadow)} VALUES ({marks})", row)
+
 
 def probe(name: str, sql: str) -> VirtualTable | None:
     """None if the statement does not parse."""

@@ -2,40 +2,52 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import apsw
 
 from ...conversations.orphans import stub_parents
+from ...fileformat.records import Key
 from ...fileformat.trees import Table
-from ..placement.losses import gaps, rows_by_index
+from ..placement.placement import Aside
 from ..placement.plan import Plan
+from ..placement.remnants import evidence_of, lacks_of
 from ..survey.examination import Examination
 from .filling import fill
 
 
 @dataclass
 class Amendments:
-    seen: Examination
-    plan: Plan
-    backup: apsw.Connection | None
-    wants_stubs: bool
-    filled: Counter[Table] = field(default_factory=Counter)
+    filled: dict[Table, set[Key]] = field(default_factory=lambda: defaultdict(set))
     invented: dict[str, list[tuple[Any, ...]]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
-    def __call__(self, db: apsw.Connection) -> dict[Table, int]:
-        encoding, catalog = self.seen.image.encoding, self.seen.schema.catalog
-        for table in catalog.tables:
-            load = self.plan.loads[table]
-            own = not table.derived and not table.name.startswith("sqlite_")
-            whole = rows_by_index(self.seen, table) == load.in_place + load.put_back
-            if self.backup and own and load.walk.hit and not whole:
-                lacking = gaps(load), set(load.doubted)
-                self.filled[table] = fill(db, self.backup, table, *lacking, encoding)
-        if self.wants_stubs:
-            with db:
-                self.invented, self.notes = stub_parents(db, catalog, encoding)
-        return {t: self.filled[t] + len(self.invented.get(t.name, ())) for t in catalog.tables}
+    def added(self, table: Table) -> int:
+        return len(self.filled[table]) + len(self.invented.get(table.name, ()))
+
+
+def amend(
+    db: apsw.Connection,
+    refused: list[Aside],
+    *,
+    exam: Examination,
+    plan: Plan,
+    backups: Sequence[apsw.Connection],
+    wants_stubs: bool,
+) -> Amendments:
+    done, encoding = Amendments(), exam.image.encoding
+    lacks = lacks_of(exam, plan, refused) if backups else []
+    evidence = evidence_of(lacks, {})
+    with db:
+        for backup in backups:
+            for lack in lacks:
+                if not (table := lack.table).name.startswith("sqlite_"):
+                    done.filled[table].update(
+                        fill(db, backup, table, lack.ranges(), evidence, encoding)
+                    )
+        if wants_stubs:
+            done.invented, done.notes = stub_parents(db, exam.schema.catalog, encoding)
+    return done

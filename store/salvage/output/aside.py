@@ -1,75 +1,87 @@
-"""The database of rows that are partial or could not be placed. Its format is in the docs."""
+"""The database of rows that are kept out of their table. Its format is in the docs."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable
-from contextlib import closing
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import apsw
 
 from ...fileformat.image import Image
-from ...fileformat.pages import TABLE_LEAF, Cell
 from ...fileformat.records import MOST_COLUMNS, Text, Value, decode
 from ...fileformat.trees import Table
 from ...sql.connections import open_for_writing
-from ...sql.inserting import bindings
+from ...sql.inserting import as_stored, bindings, exactly
 from ...text import identifier
 from ..placement.placement import Aside
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"smAs")
-_OWN_COLUMNS = ("storemend_page", "storemend_rowid", "storemend_reason")
+OWN_COLUMNS = ("storemend_page", "storemend_rowid", "storemend_reason")
 _MOST_SHAPES = 500
-_WIDEST = MOST_COLUMNS - len(_OWN_COLUMNS)
+_WIDEST = MOST_COLUMNS - len(OWN_COLUMNS)
 _LETTERS = {int: "n", float: "n", Text: "t", bytes: "b"}
 
 
-def write_aside(path: Path, sources: Iterable[tuple[Image, list[Aside]]]) -> Counter[Table | None]:
-    """Returns how many rows each table has here."""
-    counts = Counter[Table | None]()
+@contextmanager
+def writing_aside(path: Path, encoding: str) -> Iterator[AsideFile]:
     with closing(open_for_writing(path)) as db:
-        tables = None
-        for image, asides in sources:
-            tables = tables or _Tables(db, image.encoding)
-            for aside in asides:
-                data, cells = image.cells(aside.ref)
-                for cell in cells:
-                    counts[aside.table] += tables.add(
-                        aside, cell, decode(image.payload(cell, data))
-                    )
-        db.execute("COMMIT")
-    return +counts
-
-
-class _Tables:
-    def __init__(self, db: apsw.Connection, encoding: str) -> None:
-        self._db, self._encoding = db, encoding
-        self._made: dict[object, tuple[str, int]] = {}
-        self._shapes: dict[tuple[bool, int], list[list[str]]] = {}
         db.pragma("encoding", encoding.replace("-le", "le").replace("-be", "be"))
         db.execute(
             f"PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; BEGIN;"
             f"PRAGMA user_version={FORMAT_VERSION}; PRAGMA application_id={APPLICATION_ID}"
         ).fetchall()
+        yield AsideFile(db, encoding)
+        db.execute("COMMIT")
 
-    def add(self, aside: Aside, cell: Cell, values: list[Value]) -> bool:
-        if not values:
-            return False
-        table = aside.table
+
+class AsideFile:
+    def __init__(self, db: apsw.Connection, encoding: str) -> None:
+        self.counts = Counter[Table | None]()
+        self._db, self._encoding = db, encoding
+        self._made: dict[object, tuple[str, int]] = {}
+        self._shapes: dict[tuple[bool, int], list[list[str]]] = {}
+
+    def add_cells(self, image: Image, rows: Iterable[Aside]) -> None:
+        for row in rows:
+            data, cells = image.cells(row.ref)
+            for cell in cells:
+                if values := decode(image.payload(cell, data)):
+                    self._add(row.table, cell.page, cell.rowid, row.reason, values)
+
+    def take(
+        self, db: apsw.Connection, table: Table, reason: str, where: str, *bound: Value
+    ) -> int:
+        """Move the rows that meet an SQL condition here, and return how many did."""
+        columns = exactly(
+            [
+                identifier(table.rowid_name) if table.rowid_name else "NULL",
+                *map(identifier, table.columns),
+            ]
+        )
+        chosen = f"FROM {identifier(table.name)} WHERE {where}"
+        for row in db.execute(f"SELECT {columns} {chosen}", bound):
+            rowid, *values = as_stored(row)
+            self._add(table, None, rowid, reason, values)
+        db.execute(f"DELETE {chosen}", bound)
+        return db.changes()
+
+    def _add(
+        self, table: Table | None, page: int | None, rowid: Value, reason: str, values: list[Value]
+    ) -> None:
         if table and len(values) <= len(table.columns) <= _WIDEST:
             name, width = self._table(table, f"from_{table.name}", table.columns)
             if table.rowid_alias and table.columns.index(table.rowid_alias) < len(values):
-                values[table.columns.index(table.rowid_alias)] = cell.rowid
+                values[table.columns.index(table.rowid_alias)] = rowid
         else:
-            name, width = self._shape(cell.kind == TABLE_LEAF, values[:_WIDEST])
+            name, width = self._shape(rowid is not None, values[:_WIDEST])
         marks, bound = bindings([*values, *[None] * width][:width], self._encoding)
         self._db.execute(
-            f"INSERT INTO {name} VALUES (?, ?, ?, {marks})",
-            (cell.page, cell.rowid, aside.reason, *bound),
+            f"INSERT INTO {name} VALUES (?, ?, ?, {marks})", (page, rowid, reason, *bound)
         )
-        return True
+        self.counts[table] += 1
 
     def _shape(self, by_rowid: bool, values: list[Value]) -> tuple[str, int]:
         """Rows go together if they have as many columns, of the same kinds where not NULL."""
@@ -87,8 +99,8 @@ class _Tables:
 
     def _table(self, key: object, name: str, columns: list[str]) -> tuple[str, int]:
         if key not in self._made:
-            names = [f"{c}_" if c.lower() in _OWN_COLUMNS else c for c in columns]
-            listed = ", ".join(map(identifier, (*_OWN_COLUMNS, *names)))
+            names = [f"{c}_" if c.lower() in OWN_COLUMNS else c for c in columns]
+            listed = ", ".join(map(identifier, (*OWN_COLUMNS, *names)))
             self._db.execute(f"CREATE TABLE {identifier(name)}({listed})")
             self._made[key] = identifier(name), len(columns)
         return self._made[key]

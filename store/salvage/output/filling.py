@@ -1,4 +1,4 @@
-"""Fill a table's damaged key ranges, and only those, with the rows of a backup."""
+"""Fill a table with those rows of a backup that damage may have taken, and with no others."""
 
 from __future__ import annotations
 
@@ -7,8 +7,10 @@ from typing import Any
 
 import apsw
 
+from ...conversations.evidence import Evidence
 from ...fileformat.records import Key, Text, Value
 from ...fileformat.trees import Table
+from ...sql.columns import columns_of, foreign_keys
 from ...sql.connections import rows
 from ...sql.inserting import as_stored, bindings, exactly
 from ...text import identifier
@@ -20,45 +22,53 @@ def fill(
     backup: apsw.Connection,
     table: Table,
     gaps: list[Gap],
-    partial: set[Key],
+    evidence: Evidence,
     encoding: str,
-) -> int:
-    """Returns how many rows were added. A row that collides with a saved one is left out."""
-    theirs = {
-        c.lower() for (c,) in rows(backup, "SELECT name FROM pragma_table_info(?)", table.name)
-    }
+) -> Iterator[Key]:
+    """Yields the keys added. Columns go by name, and a row that collides with one is left out."""
+    theirs = {column.name.lower() for column in columns_of(backup, table.name)}
     columns = [c for c in table.columns if c.lower() in theirs and c not in table.generated]
     keys = table.columns[: table.key_columns]
     if not columns or not (table.rowid_name or table.order) or not set(keys) <= set(columns):
-        return 0
+        return
     if table.rowid_name:
-        gaps = gaps + [Gap(rowid - 1, rowid + 1) for rowid in partial]
         columns = [table.rowid_name, *(c for c in columns if c != table.rowid_name)]
     names = [identifier(column) for column in columns]
     their_encoding = backup.pragma("encoding").replace("16", "16-")
-    added = 0
-    with db:
-        for row in _rows_in(backup, table, names, gaps):
-            values: list[Value] = [
-                Text(
-                    v.decode(their_encoding, "surrogateescape").encode(encoding, "surrogateescape")
-                )
-                if isinstance(v, Text)
-                else v
-                for v in as_stored(row)
-            ]
-            key = table.order(values) if table.order else None
-            if key and key not in partial and not any(_holds(gap, key) for gap in gaps):
-                continue
-            marks, bound = bindings(values, encoding)
-            target = f"{identifier(table.name)}({', '.join(names)})"
-            db.execute(f"INSERT OR IGNORE INTO {target} VALUES ({marks})", bound)
-            added += db.changes()
-    return added
+    links = [key for key in foreign_keys(db, table.name) if len(key.columns) == len(key.targets)]
+    for row in _rows_in(backup, table, names, gaps):
+        plain = [
+            v.decode(their_encoding, "surrogateescape") if isinstance(v, Text) else v
+            for v in as_stored(row)
+        ]
+        named = dict(zip(map(str.lower, columns), plain, strict=True))
+        parents = (
+            (key.parent, {t: named.get(c.lower()) for c, t in zip(*key[1:], strict=True)})
+            for key in links
+        )
+        if not evidence.may_lack(table.name, named):
+            continue
+        if any(_was_deleted(db, *parent, evidence) for parent in parents):
+            continue
+        values: list[Value] = [
+            Text(v.encode(encoding, "surrogateescape")) if isinstance(v, str) else v for v in plain
+        ]
+        marks, bound = bindings(values, encoding)
+        target = f"{identifier(table.name)}({', '.join(names)})"
+        db.execute(f"INSERT OR IGNORE INTO {target} VALUES ({marks})", bound)
+        if db.changes():
+            yield table.order(values) if table.order else values[0]
 
 
-def _holds(gap: Gap, key: Key) -> bool:
-    return (gap.after is None or gap.after < key) and (gap.before is None or key < gap.before)
+def _was_deleted(db: apsw.Connection, table: str, key: dict[str, Any], evidence: Evidence) -> bool:
+    """A parent that is gone, and not through damage, took its children along."""
+    if None in key.values() or evidence.may_lack(table, key):
+        return False
+    matches = " AND ".join(f"{identifier(column)} = ?" for column in key)
+    try:
+        return not rows(db, f"SELECT 1 FROM {identifier(table)} WHERE {matches}", *key.values())
+    except (apsw.SQLError, UnicodeEncodeError):
+        return False
 
 
 def _rows_in(

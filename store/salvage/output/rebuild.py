@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -17,15 +16,17 @@ from ...fileformat.records import Text, decode, encode
 from ...fileformat.trees import Index, Table, Tree
 from ...progress import Progress
 from ...sql import integrity
-from ...sql.connections import open_for_writing, rows, worker_threads
+from ...sql.catalog import Catalog
+from ...sql.connections import rows, worker_threads
 from ...sql.inserting import insert
-from ...sql.stand_ins import StandIns
+from ...sql.mending import open_for_mending
 from ...text import identifier
 from ..placement.placement import MISFIT, Aside
 from ..placement.plan import Plan
 from ..survey.examination import Examination
 from ..survey.schema import schema_table
 from . import virtual_rebuild
+from .amendments import Amendments
 from .writer import Writer
 
 # A small cache has SQLite sort on several threads; a large one helps it look up parents.
@@ -38,6 +39,7 @@ _FAILURES = (*_REFUSALS, *integrity.DAMAGE)
 class Built:
     saved: dict[Table, int] = field(default_factory=dict)
     refused: list[Aside] = field(default_factory=list)
+    amendments: Amendments = field(default_factory=Amendments)
     rebuilt: list[str] = field(default_factory=list)
     """The virtual tables whose index was made anew."""
     left_to_app: list[str] = field(default_factory=list)
@@ -46,29 +48,8 @@ class Built:
     """What verification found; empty if it passed."""
 
 
-Amend = Callable[[apsw.Connection], dict[Table, int]]
-"""Adds rows from elsewhere once the saved ones are in, and returns how many."""
-
-
-@contextmanager
-def working_on(
-    output: Path, seen: Examination, *, checking: bool = False
-) -> Iterator[apsw.Connection]:
-    """A connection to our own unfinished file, on which no trigger or foreign key acts."""
-    with closing(open_for_writing(output)) as db:
-        db.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)
-        db.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)
-        db.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)
-        stand_ins = StandIns(db, for_checking=checking)
-        for name in seen.schema.catalog.app_functions:
-            stand_ins.add_function(name)
-        for name in seen.schema.catalog.app_collations:
-            stand_ins.add_collation(name)
-        db.execute(
-            "PRAGMA journal_mode=MEMORY; PRAGMA synchronous=OFF; PRAGMA foreign_keys=OFF;"
-            f"PRAGMA cache_size=-{_SORTING_KIB}; PRAGMA threads=2; PRAGMA secure_delete=OFF"
-        ).fetchall()
-        yield db
+Amend = Callable[[apsw.Connection, list[Aside]], Amendments]
+"""Adds rows from elsewhere, once the saved ones are in or have been refused."""
 
 
 def rebuild(seen: Examination, plan: Plan, output: Path, amend: Amend, progress: Progress) -> Built:
@@ -81,11 +62,27 @@ def rebuild(seen: Examination, plan: Plan, output: Path, amend: Amend, progress:
         if not objections:
             break
         careful |= objections
-    if seen.image.header.wal_mode:
-        with output.open("r+b") as file:
-            file.seek(JOURNAL_MODE_AT)
-            file.write(b"\2\2")
     return attempt.built
+
+
+def verify(output: Path, catalog: Catalog) -> tuple[list[str], set[Table]]:
+    """The problems, and the tables that have them.
+
+    The indexes are new, so `quick_check` covers all that `integrity_check` would.
+    """
+    with open_for_mending(output, catalog, checking=True) as db:
+        db.drop_modules(None)  # Virtual tables have just been checked or rebuilt.
+        db.pragma("ignore_check_constraints", bool(catalog.app_functions))
+        problems = _problems(db, 1)
+        tables = catalog.tables if problems else []
+        return problems, {table for table in tables if _problems(db, identifier(table.name))}
+
+
+def turn_to_wal_mode(output: Path) -> None:
+    """Last, so that SQLite works on the file without a sidecar."""
+    with output.open("r+b") as file:
+        file.seek(JOURNAL_MODE_AT)
+        file.write(b"\2\2")
 
 
 class _Attempt:
@@ -131,12 +128,13 @@ class _Attempt:
 
     def complete(self, output: Path, amend: Amend) -> set[Table]:
         """Returns the tables that SQLite objects to."""
-        with working_on(output, self._seen) as db:
+        with open_for_mending(output, self._catalog) as db:
+            db.execute(f"PRAGMA cache_size=-{_SORTING_KIB}; PRAGMA threads=2").fetchall()
             if objections := {table for table in self._catalog.tables if not self._load(db, table)}:
                 self.built.problems = [f"{table.name} cannot be loaded" for table in objections]
                 return objections
             try:
-                added = amend(db)
+                self.built.amendments = amend(db, self.built.refused)
                 self._mend_sequences(db)
             except integrity.DAMAGE:
                 if objections_so_far := self._check(output):
@@ -147,7 +145,7 @@ class _Attempt:
             self.built.left_to_app += told
         self._progress("Verifying", 0, 0)
         with worker_threads(1) as beside:
-            counting = beside.submit(self._count, output, added)
+            counting = beside.submit(self._count, output)
             objections = self._check(output)
             if not self.built.problems:
                 self.built.problems = counting.result()
@@ -205,25 +203,20 @@ class _Attempt:
                 )
 
     def _check(self, output: Path) -> set[Table]:
-        """The indexes are new, so `quick_check` covers all that `integrity_check` would."""
-        with working_on(output, self._seen, checking=True) as db:
-            db.drop_modules(None)  # Virtual tables have just been checked or rebuilt.
-            db.pragma("ignore_check_constraints", bool(self._catalog.app_functions))
-            self.built.problems = _problems(db, 1)
-            tables = self._catalog.tables if self.built.problems else []
-            return {table for table in tables if _problems(db, identifier(table.name))}
+        self.built.problems, objections = verify(output, self._catalog)
+        return objections
 
-    def _count(self, output: Path, added: dict[Table, int]) -> list[str]:
+    def _count(self, output: Path) -> list[str]:
         """Count the orphans, and return a problem for each table that lacks a planned row."""
         problems = []
-        with working_on(output, self._seen) as db:
+        with open_for_mending(output, self._catalog) as db:
             db.pragma("cache_size", -_LOOKUP_KIB)
             self.built.orphans = count_orphans(db, self._catalog, self._changed)
             for table, saved in self.built.saved.items():
                 if not table.shadow_of and table.name != "sqlite_sequence":
                     # `quick_check` compares the table with the index that SQLite counts in.
                     ((found,),) = rows(db, f"SELECT count(*) FROM {identifier(table.name)}")
-                    if found != saved + added.get(table, 0):
+                    if found != saved + self.built.amendments.added(table):
                         problems.append(f"{table.name} has {found} rows, not {saved}")
         return problems
 

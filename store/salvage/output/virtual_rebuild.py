@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import suppress
 
 import apsw
 
 from ...sql.catalog import Catalog
 from ...sql.connections import bounded, rows
+from ...sql.full_text import rebuild_full_text
 from ...sql.integrity import DAMAGE, check_full_text
 from ...sql.virtual import FULL_TEXT, VirtualTable
 from ...text import identifier
 
 _RTREES = {"rtree": "f", "rtree_i32": "i"}
-_BULK_BYTES = 32 * 2**20
 _FAILURES = (apsw.SQLError, apsw.ConstraintError, apsw.InterruptError, *DAMAGE)
 
 
@@ -69,43 +68,13 @@ def rebuild(
     return rebuilt, left
 
 
-def _reset(db: apsw.Connection, table: VirtualTable, kept: tuple[str, ...] = ()) -> None:
-    for shadow, initial in table.initial_rows.items():
-        if not shadow.endswith(kept):
-            db.execute(f"DELETE FROM {identifier(shadow)}")
-        for row in initial:
-            marks = ", ".join("?" * len(row))
-            db.execute(f"INSERT OR IGNORE INTO {identifier(shadow)} VALUES ({marks})", row)
-
-
 def _mend_full_text(db: apsw.Connection, table: VirtualTable, outdated: bool) -> bool:
     if not outdated:
-        try:
+        with suppress(apsw.SQLError, *DAMAGE):
             check_full_text(db, table.name, table.module)
-        except DAMAGE:
-            pass
-        else:
             return False
-    name = identifier(table.name)
-    with db:
-        _reset(db, table, kept=("_content", "_config"))
-    if table.content:
-        with _in_bulk(db, table) if table.module == "fts5" else nullcontext():
-            db.execute(f"INSERT INTO {name}({name}) VALUES ('rebuild')")
+    rebuild_full_text(db, table)
     return True
-
-
-@contextmanager
-def _in_bulk(db: apsw.Connection, table: VirtualTable) -> Iterator[None]:
-    """Large segments, merged late, halve the time. The app's own settings come back after."""
-    name, config = identifier(table.name), identifier(f"{table.name}_config")
-    settings = rows(db, f"SELECT * FROM {config} WHERE k IN ('hashsize', 'automerge')")
-    with db:
-        for setting in (("hashsize", _BULK_BYTES), ("automerge", 0)):
-            db.execute(f"INSERT INTO {name}({name}, rank) VALUES (?, ?)", setting)
-        yield
-        db.execute(f"DELETE FROM {config} WHERE k IN ('hashsize', 'automerge')")
-        db.executemany(f"INSERT INTO {config} VALUES (?, ?)", settings)
 
 
 def _mend_rtree(db: apsw.Connection, table: VirtualTable, outdated: bool) -> bool:
@@ -115,7 +84,7 @@ def _mend_rtree(db: apsw.Connection, table: VirtualTable, outdated: bool) -> boo
     places = rows(db, f"SELECT * FROM {identifier(table.name + '_rowid')}")
     extras = {row[0]: row[2:] for row in places}
     with db:
-        _reset(db, table)
+        table.reset(db)
     columns = len(rows(db, "SELECT * FROM pragma_table_info(?)", table.name))
     coordinates = columns - 1 - len(re.findall(r",\s*\+", table.sql))
     entry = struct.Struct(f">q{coordinates}{_RTREES[table.module]}")

@@ -19,6 +19,10 @@ class Gap(NamedTuple):
     after: Key
     before: Key
 
+    def holds(self, key: Key) -> bool:
+        above = self.after is None or self.after < key
+        return above and (self.before is None or key < self.before)
+
 
 def rows_by_index(seen: Examination, table: Table) -> int | None:
     """How many rows the table had, if an intact index over all of them says."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...fileformat.freelist import Freelist
@@ -58,7 +59,24 @@ def holds_history(walk: Walk) -> bool:
     return isinstance(walk.tree, Table) and walk.tree.root != 1 and not walk.tree.derived
 
 
-def examine(image: Image, donor: Donor | None, progress: Progress) -> Examination:
+def examine(image: Image, donors: Sequence[Donor], progress: Progress) -> Examination:
+    """With the donor, if one is needed, whose schema accounts for the most."""
+    by_schema = {frozenset(e.sql for e in donor.entries): donor for donor in reversed(donors)}
+    distinct = [donor for donor in donors if donor in by_schema.values()]
+    best = _examine(image, next(iter(distinct), None), progress)
+    for donor in distinct[1:] if best.schema.damaged else ():
+        best = min(best, _examine(image, donor, progress), key=_unexplained)
+    return best
+
+
+def _unexplained(exam: Examination) -> tuple[int, int]:
+    """The pages left unreached, and the store's own definitions that the donor lacks."""
+    theirs = {entry.sql for entry in exam.schema.donor.entries} if exam.schema.donor else set()
+    differing = sum(entry.sql not in theirs for entry in exam.schema.catalog.entries)
+    return sum(1 for _ in exam.survey.unclaimed()), differing
+
+
+def _examine(image: Image, donor: Donor | None, progress: Progress) -> Examination:
     freelist = Freelist(image)
     schema = find_schema(image, freelist, donor)
     by_order: list[str] = []

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_left
+from collections.abc import Mapping
 from functools import lru_cache
+from itertools import takewhile
 
 from ...fileformat.image import Image
 from ...fileformat.pages import INDEX_INTERIOR, INDEX_LEAF, Cell, Node, parts_of
-from ...fileformat.records import Key
+from ...fileformat.records import Key, Value
 from ...fileformat.trees import Index, Table
 from .survey import Survey, Walk
 
@@ -46,10 +48,10 @@ class Lookup:
         self, table: Table, cell: Cell, data: bytes, only: Index | None = None
     ) -> bool | None:
         """Whether the table's indexes have the row; None where none of them can say."""
-        usable = [i for i in ([only] if only else table.indexes) if i.sources and i.order]
+        usable = [i for i in ([only] if only else table.indexes) if None not in i.sources]
         if not usable:
             return None
-        reach = max(max(index.sources or ()) for index in usable) + 1
+        reach = max(at or 0 for index in usable for at in index.sources) + 1
         values, answer = self._image.values(cell, data, reach), None
         for index in usable:
             key = index.key_for(cell.rowid, values)
@@ -60,6 +62,22 @@ class Lookup:
                 answer = False
         return answer
 
+    def denies(self, table: Table, known: Mapping[int, Value]) -> bool:
+        """Whether a sound part of an index shows that no row has these values, by position."""
+        for index in table.indexes:
+            start = [
+                known[at] for at in takewhile(known.__contains__, index.sources) if at is not None
+            ]
+            covers_all = not index.partial and not index.root_guessed
+            if (
+                start
+                and covers_all
+                and index.order
+                and self._search(index, index.order(start)) is False
+            ):
+                return True
+        return False
+
     def _read_index_page(self, index: Index, page: int) -> _IndexPage | None:
         data, node = self._image.node(page)
         if not node or node.kind not in (INDEX_LEAF, INDEX_INTERIOR):
@@ -68,6 +86,7 @@ class Lookup:
         return _IndexPage(self._image, index, page, data, node) if sound else None
 
     def _search(self, index: Index, key: Key) -> bool | None:
+        """Whether an entry starts with this key."""
         page, low, high = index.root, None, None
         for _ in range(_DEEPEST):
             entries = self._index_page(index, page)
@@ -79,7 +98,7 @@ class Lookup:
             if (low is not None and not low < first) or (high is not None and not last < high):
                 return None
             at = bisect_left(entries, key)
-            if at < len(entries) and entries[at] == key:
+            if at < len(entries) and entries[at][: len(key)] == key:
                 return True
             if not entries.children:
                 return False
@@ -108,10 +127,14 @@ class Lookup:
 
     def payload_at(self, walk: Walk, key: Key) -> bytes | None:
         """The part on its page of the row that was reached under this key."""
+        found = self.row_at(walk, key)
+        return found[1][found[0].body : found[0].local_end] if found else None
+
+    def row_at(self, walk: Walk, key: Key) -> tuple[Cell, bytes] | None:
         if not walk.tree.ordered or (at := self._position(walk, key)) == len(walk.content):
             return None
         data, cells = self._image.cells(walk.content[at], typed=False)
         n = bisect_left(cells, key, key=lambda cell: walk.tree.key(self._image, cell, data))
         if n < len(cells) and walk.tree.key(self._image, cells[n], data) == key:
-            return data[cells[n].body : cells[n].local_end]
+            return cells[n], data
         return None

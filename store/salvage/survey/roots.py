@@ -132,9 +132,9 @@ def _by_foreign_keys(
     known = {table.name.lower(): table for table in catalog.tables if table.root}
     matches = []
     for tree in trees if len(tops) <= 4 * len(trees) else ():
-        for column, name, key in catalog.parents.get(tree.name, ()):
+        for name, (column, *_), targets in catalog.foreign_keys.get(tree.name, ()):
             if isinstance(tree, Table) and (parent := known.get(name.lower())):
-                keys = _column(parent, key, _first_rows(image, parent.root))
+                keys = _column(parent, next(iter(targets), None), _first_rows(image, parent.root))
                 matches += [
                     (tree, top)
                     for top in tops

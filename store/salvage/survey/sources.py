@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import BinaryIO, Literal
@@ -21,7 +21,7 @@ WalChoice = Literal["auto", "use", "ignore"]
 
 @dataclass
 class Source:
-    donor: Donor | None
+    donors: Sequence[Donor]
     seen: Examination | None = None
     """None if no page of a database was recognised."""
     wal: Wal | None = None
@@ -41,14 +41,14 @@ class Source:
 
 @contextmanager
 def open_source(
-    files: FileSet, choice: WalChoice, donor: Donor | None, progress: Progress
+    files: FileSet, choice: WalChoice, donors: Sequence[Donor], progress: Progress
 ) -> Iterator[Source]:
     with ExitStack() as stack:
         main, wal_file, journal_file = (
             stack.enter_context(path.open("rb")) if size_of(path) else None
             for path in (files.main, files.wal, files.journal)
         )
-        source, plain = Source(donor), Image(main)
+        source, plain = Source(donors), Image(main)
         journal = journal_file and read_journal(journal_file)
         fits = journal and (not plain.recognised or journal.page_size == plain.page_size)
         if journal_file and journal and fits:
@@ -67,7 +67,7 @@ def open_source(
             else:
                 _lay_over(source, main, wal_file, plain, choice == "use", progress)
         if not source.seen and (plain.recognised or plain.header.back_sound):
-            source.seen = examine(plain, donor, progress)
+            source.seen = examine(plain, donors, progress)
         yield source
 
 
@@ -79,7 +79,7 @@ def _lay_over(
     forced: bool,
     progress: Progress,
 ) -> None:
-    wal, donor = source.wal, source.donor
+    wal, donors = source.wal, source.donors
     assert wal
     if plain.recognised and wal.page_size != plain.page_size:
         source.wal_left_out = "its pages have another size, so it belongs to another database"
@@ -92,9 +92,9 @@ def _lay_over(
         return
     image = Image(main, Overlay(file, wal.page_size, wal.page_count, wal.offsets))
     reason = "" if forced else _differing_headers(plain, image)
-    seen = None if reason else examine(image, donor, progress)
+    seen = None if reason else examine(image, donors, progress)
     if seen and not forced and plain.recognised and _disagrees(seen):
-        alone = examine(plain, donor, progress)
+        alone = examine(plain, donors, progress)
         if not alone.hit and not _disagrees(alone) and alone.schema.catalog.entries:
             source.seen = alone
             reason = "its pages do not fit a database that is whole without them"

@@ -19,7 +19,6 @@ from ...fileformat.trees import Table, Tree
 from ...progress import Progress, silent
 
 OVERFLOW, RESERVED, _FIRST_TREE = 1, 2, 3
-SHARED_CHAIN = "another row claims its overflow pages"
 _DEEPEST = 24
 
 
@@ -268,7 +267,7 @@ class Survey:
             if fault:
                 walk.doubts[page][start] = fault
             elif taken:
-                walk.doubts[page][start] = SHARED_CHAIN
+                walk.doubts[page][start] = contents.SHARED_CHAIN
                 if self.walk_of(page) is walk and self.owners[taken[0]] == OVERFLOW:
                     self._doubt_chain_owner(taken[0])
             elif pages:
@@ -281,4 +280,4 @@ class Survey:
     def _doubt_chain_owner(self, overflow_page: int) -> None:
         page, start, _ = parts_of(self._chain_cells[overflow_page])
         if walk := self.walk_of(page):
-            walk.doubts[page][start] = SHARED_CHAIN
+            walk.doubts[page][start] = contents.SHARED_CHAIN

@@ -51,7 +51,7 @@ def test_with_no_schema_the_rows_are_saved_by_shape(tmp_path):
     store = make(tmp_path / "store.db")
     zero_pages(store, [1])
     report = salvage_store(store, output=tmp_path / "out")
-    assert report.schema == "none" and "--schema-from" in report.next_action
+    assert report.schema == "none" and "repair" in report.next_action
     saved = "SELECT count(DISTINCT storemend_rowid), sum(c1 GLOB 'private*') FROM rows_2_columns_1"
     assert query(report.output, saved) == [(400, 400)]
 

@@ -1,0 +1,169 @@
+"""What is left of the rows that the output lacks, as the evidence that a repair works with."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
+
+from ...conversations.evidence import Evidence, Remnant
+from ...fileformat import contents
+from ...fileformat.records import Key, Text, Value
+from ...fileformat.trees import Table
+from ..survey.examination import Examination, holds_history
+from .entries import Entries
+from .losses import Gap, gaps, rows_by_index
+from .placement import CUT, Aside
+from .plan import Load, Plan
+
+_LIVE = (CUT, *contents.FAULTS, "SQLite refuses it: NOT NULL", "SQLite refuses it: CHECK")
+"""The reasons for setting aside a row that nothing shows to be deleted or replaced."""
+
+
+def lacks_of(exam: Examination, plan: Plan, refused: list[Aside]) -> list[Lack]:
+    """One for each table that may lack rows."""
+    loads = {table: plan.loads[table] for table in exam.schema.catalog.tables}
+    saved = {table: replace(load.walk, content=load.refs) for table, load in loads.items()}
+    entries, partial = Entries(exam, saved), defaultdict(list)
+    for row in (*plan.aside, *refused):
+        if row.reason.startswith(_LIVE):
+            partial[row.table].append(row.ref)
+    lacks = (
+        Lack(exam, table, load, partial[table], entries)
+        for table, load in loads.items()
+        if holds_history(load.walk)
+    )
+    return [lack for lack in lacks if lack.gaps or lack.partial]
+
+
+def evidence_of(lacks: list[Lack], filled: Mapping[Table, set[Key]]) -> Evidence:
+    """`filled` holds the keys of the rows that came from backups."""
+    by_name = {lack.table.name.lower(): lack for lack in lacks}
+
+    def remnants(table: str) -> list[Remnant]:
+        if not (lack := by_name.get(table.lower())):
+            return []
+        back = filled.get(lack.table, ())
+        return [remnant for key, remnant in lack.remnants.items() if key not in back]
+
+    def may_lack(table: str, values: Mapping[str, Any]) -> bool:
+        return table.lower() in by_name and by_name[table.lower()].may_lack(values)
+
+    return Evidence(remnants, may_lack, frozenset(lack.table.name for lack in lacks))
+
+
+class Lack:
+    """The rows that one table lacks."""
+
+    def __init__(
+        self, exam: Examination, table: Table, load: Load, partial: list[int], entries: Entries
+    ) -> None:
+        self.table, self._exam, self._image = table, exam, exam.image
+        self._entries, self._load = entries, load
+        self._listed = rows_by_index(exam, table)
+        whole = self._listed == load.in_place + load.put_back + len(load.singles)
+        self.gaps = [] if whole else gaps(load)
+        self.partial = {
+            table.key(self._image, cell, data): (cell, data)
+            for data, cells in map(self._image.cells, partial)
+            for cell in cells
+        }
+        self._known_as = cache(self._group_by)
+
+    def ranges(self) -> list[Gap]:
+        """Those of the rowids that it may lack."""
+        alone = self.partial if self.table.by_rowid else ()
+        return [*self.gaps, *(Gap(rowid - 1, rowid + 1) for rowid in alone)]
+
+    @cached_property
+    def remnants(self) -> dict[Key, Remnant]:
+        table, known = self.table, dict[Key, dict[str, Value]]()
+        cut: dict[Key, dict[str, Value]] = {}
+        for index in table.indexes if table.ordered else ():
+            for entry in self._entries.of(index):
+                if (key := index.row_key(entry)) is not None and self._is_missing(key):
+                    known.setdefault(key, {}).update(self._named(index.columns_in(entry)))
+        for key, (cell, data) in self.partial.items():
+            if key is not None and self._is_missing(key):
+                whole, started = contents.what_is_left(self._image, cell, data)
+                known[key] = dict(self._named(whole)) | known.get(key, {})
+                cut[key] = {c: v for c, v in self._named(started) if c not in known[key]}
+        for key in known if table.rowid_alias else ():
+            known[key][str(table.rowid_alias)] = key
+        return {
+            key: Remnant(
+                key if table.by_rowid else None,
+                self._plain(known[key]),
+                self._plain(cut.get(key, {})),
+            )
+            for key in sorted(known)
+        }
+
+    def _named(self, values: dict[int, Value]) -> Iterator[tuple[str, Value]]:
+        columns = self.table.columns
+        return ((columns[at], value) for at, value in values.items() if at < len(columns))
+
+    def _plain(self, values: dict[str, Value]) -> dict[str, Any]:
+        encoding = self._image.encoding
+        return {
+            column: value.decode(encoding, "replace") if isinstance(value, Text) else value
+            for column, value in values.items()
+        }
+
+    @cached_property
+    def _inserted(self) -> set[Key]:
+        found = map(self._image.cells, self._load.singles)
+        return {self.table.key(self._image, c, data) for data, cells in found for c in cells}
+
+    def _is_missing(self, key: Key) -> bool:
+        if key in self.partial:
+            return True
+        at = bisect_left(self.gaps, True, key=lambda gap: gap.before is None or key < gap.before)
+        in_gap = at < len(self.gaps) and self.gaps[at].holds(key)
+        return in_gap and key not in self._inserted
+
+    def may_lack(self, given: Mapping[str, Any]) -> bool:
+        table = self.table
+        by_name = {name.lower(): value for name, value in given.items()}
+        values = {c: by_name[c.lower()] for c in table.columns if c.lower() in by_name}
+        rowid = values.get(table.rowid_alias or "", by_name.get("rowid"))
+        declared = bool(table.primary_key) and set(table.primary_key) <= set(values)
+        if declared or rowid is not None:  # Other columns may have changed since the copy was made.
+            links = self._exam.schema.catalog.foreign_keys[table.name]
+            naming = {*table.primary_key, *(column for key in links for column in key.columns)}
+            values = {column: value for column, value in values.items() if column in naming}
+        # A row that is replaced under its declared key gets another rowid.
+        if not declared and rowid is not None:
+            values["rowid"] = rowid
+        groups = self._known_as(tuple(values)).items()
+        agreeing = [by for by, found in groups if tuple(values[name] for name in by) in found]
+        if self._listed is not None:  # So every lost row has left a remnant.
+            return any(by or not self._is_denied(values, rowid) for by in agreeing)
+        return any(agreeing) or not self._is_denied(values, rowid)
+
+    def _group_by(self, names: Iterable[str]) -> dict[tuple[str, ...], set[tuple[Any, ...]]]:
+        """The remnants' values, by those of the named columns that each has."""
+        groups: dict[tuple[str, ...], set[tuple[Any, ...]]] = {}
+        for remnant in self.remnants.values():
+            known = {"rowid": remnant.rowid, **remnant.values}
+            shared = tuple(name for name in names if name in known)
+            groups.setdefault(shared, set()).add(tuple(known[name] for name in shared))
+        return groups
+
+    def _is_denied(self, values: Mapping[str, Any], rowid: int | None) -> bool:
+        """Whether the row would lie in a sound part of the table, or of one of its indexes."""
+        table, encoding = self.table, self._image.encoding
+        stored: dict[int, Value] = {
+            at: Text(v.encode(encoding, "replace")) if isinstance(v := values[c], str) else v
+            for at, c in enumerate(table.columns)
+            if c in values
+        }
+        key: Key = rowid
+        if table.order and stored.keys() >= set(range(table.key_columns)):
+            key = table.order([stored[at] for at in range(table.key_columns)])
+        if key is not None and (table.by_rowid or table.order) and not self._is_missing(key):
+            return True
+        return self._exam.identity.lookup.denies(table, stored)
