@@ -134,7 +134,7 @@ def test_an_unreadable_sector_is_a_lost_page(tmp_path, monkeypatch):
             raise OSError(5, "Input/output error")
         return pread(descriptor, size, start)
 
-    monkeypatch.setattr(os, "pread", failing)
+    monkeypatch.setattr("storemend.store.fileformat.image.read_at", failing)
     report = salvage_store(store, output=tmp_path / "out")
     assert 395 <= report.rows_saved < 400 and "1 sector could not be read" in report.notes
 
