@@ -35,7 +35,7 @@ ORDER = {
         "survey",
         "placement",
         "output",
-        "forecast reporting salvage_advice salvage_report salvaging",
+        "reporting salvage_advice salvage_report salvaging",
     ],
     "sessionsqlite": ["layout report draft", "legacy", "agentdb", "archive", "modes"],
     "recovery": ["layout reports wording", "git", "runs", "merge", "commands"],
