@@ -8,9 +8,8 @@ whatever lies below that is a remnant in unallocated space.
 from __future__ import annotations
 
 import re
-import struct
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from . import contents
@@ -99,18 +98,20 @@ def _freeblock_end(image: Image, data: bytes, at: int) -> int:
     return 0
 
 
-def _freeblocks_ending(data: bytes, edge: int, following: int) -> Iterator[int]:
-    """The start of whatever looks like a freeblock that ends at `edge` and links to the next."""
-    link, at = following.to_bytes(2), 7
-    while (at := data.find(link, at + 1, edge - 2)) > 0:
-        size = struct.unpack_from(">H", data, at + 2)[0]
-        ends_there = size >= 4 and 0 <= edge - at - size <= _FRAGMENT
-        if ends_there and not data.startswith(ZEROS, at - at % SECTOR):
-            yield at
+def _heads_linking_to(data: bytes, following: int) -> dict[int, list[int]]:
+    """Whatever looks like the head of a freeblock before that one, by where the block would end."""
+    heads = defaultdict(list)
+    for match in re.finditer(
+        rb"(?=%s(?!\0[\0-\3])..)" % re.escape(following.to_bytes(2)), data, re.S
+    ):
+        at = match.start()
+        if at > 7 and not data.startswith(ZEROS, at - at % SECTOR):
+            heads[at + int.from_bytes(data[at + 2 : at + 4])].append(at)
+    return heads
 
 
 def _live(image: Image, data: bytes, found: dict[int, Cell], trust_freeblocks: bool) -> list[Cell]:
-    live, edge, next_free = list[Cell](), image.format.usable, 0
+    live, edge, linking = list[Cell](), image.format.usable, _heads_linking_to(data, 0)
     runs, ending = _runs(found.values())
 
     def likelihood(cell: Cell) -> tuple[int, ...]:
@@ -126,13 +127,14 @@ def _live(image: Image, data: bytes, found: dict[int, Cell], trust_freeblocks: b
         return any(cell.start - 4 < at < cell.end for cell in attested)
 
     while True:
-        touching = [cell for end in range(edge - _FRAGMENT, edge + 1) for cell in ending[end]]
+        ends = range(edge - _FRAGMENT, edge + 1)
+        touching = [cell for end in ends for cell in ending[end]]
         # A freeblock wins over cells, for merging leaves deleted ones intact inside it.
-        heads = [at for at in _freeblocks_ending(data, edge, next_free) if not is_inside_a_cell(at)]
+        heads = sorted(at for end in ends for at in linking[end] if not is_inside_a_cell(at))
         if heads and (trust_freeblocks or not touching):
             adjoined = [at for at in heads if ending[at]] or heads  # Others are left from earlier.
             start = adjoined[0 if trust_freeblocks else -1]
-            edge = next_free = start
+            edge, linking = start, _heads_linking_to(data, start)
             continue
         if not touching:
             nearest = max((c for c in found.values() if c.end <= edge), key=_end, default=None)

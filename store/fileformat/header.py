@@ -14,7 +14,7 @@ from .wal import PAGE_SIZES
 
 ENCODINGS = {1: "utf-8", 2: "utf-16-le", 3: "utf-16-be"}
 _FIELDS = struct.Struct(">16sHBBB3sIIIIIIiIIiIi20sII")
-JOURNAL_MODE_AT = 18
+JOURNAL_MODE_AT, SQLITE_VERSION_AT = 18, 96
 _FRACTIONS = bytes([64, 32, 32])
 _SAMPLES = 96
 
@@ -37,6 +37,8 @@ class Header:
     auto_vacuum: int = 0
     user_version: int = 0
     application_id: int = 0
+    sqlite_version: int = 0
+    """That of the last writer; 0 if unknown."""
     front_sound: bool = False
     """Whether the page size, journal mode and reserved bytes could be read."""
     back_sound: bool = False
@@ -50,7 +52,7 @@ class Header:
             *(self.reserved, _FRACTIONS, 1, page_count, 0, 0, self.schema_cookie),
             *(self.schema_format, self.cache_size, last_root if self.auto_vacuum else 0),
             *(encoding, self.user_version, self.auto_vacuum == 2, self.application_id),
-            *(bytes(20), 1, 3_050_000),
+            *(bytes(20), 1, self.sqlite_version),
         )
 
 
@@ -70,6 +72,7 @@ def parse(data: bytes) -> Header:
         header.schema_cookie, header.schema_format, header.cache_size = cookie, form or 4, cache
         header.auto_vacuum = 0 if not last_root else 2 if incremental else 1
         header.user_version, header.application_id = version, application
+        header.sqlite_version = fields[20]
     return header
 
 

@@ -195,6 +195,8 @@ class _Job:
         if not header.front_sound:
             beside = self._source.wal.exists() or self._source.member("-shm").exists()
             header.wal_mode = beside or bool(schema.donor and schema.donor.wal_mode)
+        versions = (donor.sqlite_version for donor in self._lenders.donors)
+        header.sqlite_version = header.sqlite_version or next(versions, 0)
         # A version number would lie about any schema but the donor's own.
         ours = {entry.sql for entry in schema.catalog.entries}
         donor = next((d for d in self._lenders.donors if {e.sql for e in d.entries} == ours), None)

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..fileformat.header import parse
+from ..fileformat.pages import FILE_HEADER_SIZE
 from .catalog import Entry, entries_of
 from .connections import rows
 from .reading import reading
@@ -17,6 +19,7 @@ class Donor:
     user_version: int
     application_id: int
     wal_mode: bool
+    sqlite_version: int = 0
 
 
 def read_donor(path: Path) -> Donor:
@@ -26,5 +29,5 @@ def read_donor(path: Path) -> Donor:
             db, "SELECT * FROM pragma_user_version, pragma_application_id"
         )
     with path.open("rb") as file:
-        wal_mode = file.read(20)[18:] == b"\2\2"
-    return Donor(path, entries, version, application, wal_mode)
+        header = parse(file.read(FILE_HEADER_SIZE))
+    return Donor(path, entries, version, application, header.wal_mode, header.sqlite_version)

@@ -8,9 +8,12 @@ from pathlib import Path
 
 import apsw
 
+from ..fileformat.header import SQLITE_VERSION_AT
+from ..fileformat.pages import FILE_HEADER_SIZE
 from .catalog import Catalog, entries_of
 from .connections import open_for_writing
 from .stand_ins import StandIns
+from .trigram import match_the_writer
 
 
 @contextmanager
@@ -21,7 +24,8 @@ def open_for_mending(
 
     It is not crash-safe. `catalog` saves parsing the file's schema again.
     """
-    with closing(open_for_writing(path)) as db:
+    with _keeping_the_version(path) as version, closing(open_for_writing(path)) as db:
+        match_the_writer(db, version)
         db.config(apsw.SQLITE_DBCONFIG_ENABLE_TRIGGER, 0)
         db.config(apsw.SQLITE_DBCONFIG_DQS_DML, 1)
         db.limit(apsw.SQLITE_LIMIT_ATTACHED, 0)
@@ -36,3 +40,15 @@ def open_for_mending(
             "PRAGMA secure_delete=OFF"
         ).fetchall()
         yield db
+
+
+@contextmanager
+def _keeping_the_version(path: Path) -> Iterator[int]:
+    """The header names the SQLite that wrote last, and is to go on naming the app's."""
+    with path.open("r+b", buffering=0) as file:
+        version = file.read(FILE_HEADER_SIZE)[SQLITE_VERSION_AT:]
+        try:
+            yield int.from_bytes(version)
+        finally:
+            file.seek(SQLITE_VERSION_AT)
+            file.write(version)

@@ -1,5 +1,6 @@
 """Virtual tables, and what only a store's own app can supply."""
 
+import sqlite3
 from contextlib import closing
 
 import apsw
@@ -112,3 +113,47 @@ def test_a_rebuild_keeps_the_apps_settings(tmp_path):
     lose_a_leaf(store, "f_data")
     report = salvage_store(store, output=tmp_path / "out")
     assert query(report.output, "SELECT * FROM f_config") == [("automerge", 8), ("version", 4)]
+
+
+def by_an_older_sqlite(path, sql):
+    with closing(sqlite3.connect(path)) as db, db:
+        return db.executescript(sql) if ";" in sql else db.execute(sql).fetchall()
+
+
+@pytest.mark.skipif(sqlite3.sqlite_version_info >= (3, 48), reason="needs an older SQLite")
+@pytest.mark.parametrize("content", ["", ", content=said"])
+def test_a_trigram_index_stays_as_the_apps_older_sqlite_wants_it(tmp_path, content):
+    store, compare = tmp_path / "store.db", "INSERT INTO f(f, rank) VALUES ('integrity-check', 1)"
+    by_an_older_sqlite(
+        store,
+        f"""CREATE TABLE said(t); {WORDS.format("said")};
+        INSERT INTO said VALUES (char(0) || 'json:an image'), ('before' || char(0) || 'after');
+        CREATE VIRTUAL TABLE f USING fts5(t, tokenize=trigram {content});
+        INSERT INTO f(rowid, t) SELECT rowid, t FROM said""",
+    )
+    assert check_store(store).ok and check_store(store, deep=True).ok
+    assert not salvage_store(store, output=tmp_path / "copy").rebuilt
+    for name in (store, tmp_path / "copy"):  # A salvage of a salvage must know it too.
+        lose_a_leaf(name, "f_data")
+        assert not check_store(name).ok
+        report = salvage_store(name, output=f"{name}.out")
+        assert report.rebuilt == ("f",) and by_an_older_sqlite(report.output, compare) == []
+
+
+def test_a_trigram_index_that_lacks_a_row_is_still_called_corrupt(tmp_path):
+    store = make(
+        tmp_path / "store.db",
+        """CREATE VIRTUAL TABLE f USING fts5(t, tokenize=trigram);
+        INSERT INTO f VALUES ('some' || char(0) || 'words'); UPDATE f_content SET c0 = 'others'""",
+    )
+    assert check_store(store).state == "corrupt"
+
+
+def test_a_deep_check_names_text_that_no_app_can_decode(tmp_path):
+    store = make(
+        tmp_path / "store.db",
+        """CREATE TABLE prompts(a, b, c);
+        INSERT INTO prompts VALUES (x'ff', CAST(x'e29c' AS TEXT), 'é')""",
+    )
+    (note,) = check_store(store, deep=True).notes
+    assert "prompts holds text that is not valid UTF-8, in b;" in note
