@@ -17,6 +17,11 @@ from .render.output import JSON_SCHEMA_VERSION, emit_json, json_option, jsonable
 
 id_argument = click.argument("run_id", metavar="ID")
 all_option = click.option("--all", "everywhere", is_flag=True, help="Look in every repository.")
+deletions_option = click.option(
+    "--with-deletions",
+    is_flag=True,
+    help="Take every file that the run's folder lacks as deleted on purpose.",
+)
 HERE = Path()
 
 
@@ -69,33 +74,39 @@ def list_runs(everywhere: bool, as_json: bool) -> None:
 @command.command()
 @id_argument
 @click.option("--patch", "-p", is_flag=True, help="Print the change itself too.")
+@deletions_option
 @json_option
-def inspect(run_id: str, patch: bool, as_json: bool) -> None:
+def inspect(run_id: str, patch: bool, with_deletions: bool, as_json: bool) -> None:
     """Show what a run changed, and whether a merge would succeed now. Changes nothing."""
-    found = recovery.inspect_recovery(HERE, run_id, patch=patch)
+    found = recovery.inspect_recovery(HERE, run_id, patch=patch, with_deletions=with_deletions)
     if as_json:
         _emit(found, patch=None if found.patch is None else os.fsdecode(found.patch))
     else:
-        show.inspection(found)
+        show.inspection(found, ["--with-deletions"] * with_deletions)
 
 
 @command.command()
 @id_argument
 @click.option("--three-way", is_flag=True, help="Merge into a changed source, if that is clean.")
+@deletions_option
 @json_option
-def merge(run_id: str, three_way: bool, as_json: bool) -> None:
+def merge(run_id: str, three_way: bool, with_deletions: bool, as_json: bool) -> None:
     """Apply a run's result to the source's working tree, leaving its index alone."""
-    outcome = recovery.merge_recovery(HERE, run_id, three_way=three_way)
+    outcome = recovery.merge_recovery(
+        HERE, run_id, three_way=three_way, with_deletions=with_deletions
+    )
     (_emit if as_json else show.merged)(outcome)
 
 
 @command.command()
 @id_argument
 @click.argument("branch", required=False)
+@deletions_option
 @json_option
-def keep(run_id: str, branch: str | None, as_json: bool) -> None:
+def keep(run_id: str, branch: str | None, with_deletions: bool, as_json: bool) -> None:
     """Save a run's result as a new branch, by default storemend/ID."""
-    (_emit if as_json else show.kept)(recovery.keep_recovery(HERE, run_id, branch))
+    outcome = recovery.keep_recovery(HERE, run_id, branch, with_deletions=with_deletions)
+    (_emit if as_json else show.kept)(outcome)
 
 
 @command.command()
@@ -111,26 +122,35 @@ def discard(run_id: str, as_json: bool) -> None:
 @all_option
 @click.option("--yes", is_flag=True, help="Do not ask. Needed without a terminal.")
 @click.option("--dry-run", is_flag=True, help="Only list what would be removed.")
+@click.option(
+    "--drop-commits", is_flag=True, help="Do not spare the commits that a run left behind."
+)
 @json_option
 def prune(
-    run_ids: tuple[str, ...], everywhere: bool, yes: bool, dry_run: bool, as_json: bool
+    run_ids: tuple[str, ...],
+    everywhere: bool,
+    yes: bool,
+    dry_run: bool,
+    drop_commits: bool,
+    as_json: bool,
 ) -> None:
     """Delete what closed runs have kept. This cannot be undone."""
-    plan = recovery.plan_prune(HERE, run_ids, everywhere=everywhere)
+    plan = recovery.plan_prune(HERE, run_ids, everywhere=everywhere, drop_commits=drop_commits)
     doomed = plan.runs
     ids = [run.id for run in doomed]
     if not as_json:
         show.prune_plan(plan)
     if doomed and not dry_run and not yes:
         if as_json or not sys.stdin.isatty():
-            scope = ["--all"] * everywhere + ["--", *run_ids] * bool(run_ids)
+            scope = ["--all"] * everywhere + ["--drop-commits"] * drop_commits
+            scope += ["--", *run_ids] * bool(run_ids)
             again = spelled("storemend", "recovery", "prune", "--yes", *scope)
             raise StoremendError("nothing was removed", f"To remove it for good, run `{again}`.")
         if not click.confirm("Remove all this for good?"):
             say("Nothing was removed.")
             sys.exit(1)
     if not dry_run:
-        recovery.prune_recoveries(HERE, ids)
+        recovery.prune_recoveries(HERE, ids, drop_commits=drop_commits)
     if as_json:
         _emit(plan, removed=not dry_run)
     elif doomed and not dry_run:

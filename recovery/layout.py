@@ -9,6 +9,7 @@ from ..store.fs import system
 
 OURS = "storemend"
 OUR_REFS = "refs/storemend/recovery"
+LEFT_BEHIND = "refs/storemend/left-behind"
 RECORD, ALIVE, PRUNING = "record.json", "alive", "pruning"
 VALID_ID = re.compile(r"[A-Za-z0-9_-]{1,96}")
 CLOSED = ("merged", "kept", "discarded")

@@ -25,6 +25,17 @@ class FileChange:
 
 
 @dataclass(frozen=True)
+class Commit:
+    """A commit that no branch holds."""
+
+    id: str
+    subject: str
+    repository: Path
+    is_last: bool
+    """No other commit of its list builds on it."""
+
+
+@dataclass(frozen=True)
 class Recovery:
     """One run, or another tool's worktree."""
 
@@ -62,6 +73,8 @@ class Inspection:
     ignored: tuple[str, ...]
     nested_repositories: tuple[str, ...]
     patch: bytes | None
+    missing: tuple[str, ...] = ()
+    left_behind: tuple[Commit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -77,6 +90,9 @@ class Outcome:
     unmerged_submodules: tuple[str, ...] = ()
     originals_at: Path | None = None
     left_out: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    left_behind: tuple[Commit, ...] = ()
+    submodule_commits: tuple[Commit, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -90,6 +106,9 @@ class Prunable:
     size_bytes: int
     ignored: tuple[str, ...]
     nested_repositories: tuple[str, ...]
+    dropped_commits: tuple[Commit, ...] = ()
+    left_behind: tuple[Commit, ...] = ()
+    """These outlive the pruning."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,16 @@ import time
 from collections.abc import Sequence
 from datetime import datetime
 
-from ...recovery.reports import FileChange, Inspection, Listing, Outcome, PrunePlan, Recovery
+from ...recovery.layout import LEFT_BEHIND
+from ...recovery.reports import (
+    Commit,
+    FileChange,
+    Inspection,
+    Listing,
+    Outcome,
+    PrunePlan,
+    Recovery,
+)
 from ...recovery.wording import next_command, some
 from ...store.text import command, counted, size
 from .output import age, heading, say, table
@@ -15,6 +24,7 @@ from .output import age, heading, say, table
 _DONE = ("✓ ", "green")
 _WARNING = ("! ", "yellow")
 _MOST_MERGED_FILES = 20
+_LEFT_BEHIND = "It left these commits behind. Its result lacks them, and no branch has them:"
 
 
 def _size(run: Recovery) -> str:
@@ -84,7 +94,18 @@ def _outside_git(ignored: Sequence[str], nested: Sequence[str]) -> None:
         say(f"    nested repositories: {some(nested)}")
 
 
-def inspection(found: Inspection) -> None:
+def _commits(title: str, commits: Sequence[Commit], *, advise: bool = True) -> None:
+    if commits:
+        say("  ", _WARNING, title)
+    for commit in commits:
+        short = commit.id[:10]
+        say(f"    {short} {commit.subject}")
+        if advise and commit.is_last:
+            branch = ("branch", f"recovered-{short}", short)
+            say(f"      → {command('git', '-C', commit.repository, *branch)}")
+
+
+def inspection(found: Inspection, options: Sequence[str]) -> None:
     run = found.recovery
     heading(f"{run.id}: {run.tool}, {run.state}, started {_age(run)} ago")
     facts = {
@@ -108,22 +129,23 @@ def inspection(found: Inspection) -> None:
     if found.ignored or found.nested_repositories:
         say("  Only in its folder, and never merged:")
         _outside_git(found.ignored, found.nested_repositories)
-    _verdict(found)
+    _commits(_LEFT_BEHIND, found.left_behind)
+    _verdict(found, options)
     if found.patch:
         _patch(found.patch)
 
 
-def _verdict(found: Inspection) -> None:
+def _verdict(found: Inspection, options: Sequence[str]) -> None:
     run_id = found.recovery.id
     if found.can_merge:
         say(_DONE, "A merge would succeed now.")
-        say(f"  → {next_command('merge', run_id)}")
+        say(f"  → {next_command('merge', run_id, *options)}")
         return
     say(("✗ ", "red"), f"A merge would be refused: {'; '.join(found.obstacles)}.")
     if found.can_merge_three_way:
-        say(f"  → {next_command('merge', run_id, '--three-way')}  # would succeed")
+        say(f"  → {next_command('merge', run_id, '--three-way', *options)}  # would succeed")
     if found.recovery.state != "running":
-        say(f"  → {next_command('keep', run_id)}")
+        say(f"  → {next_command('keep', run_id, *options)}")
 
 
 def _patch(patch: bytes) -> None:
@@ -141,6 +163,10 @@ def _patch(patch: bytes) -> None:
 def _whereabouts(outcome: Outcome) -> None:
     run = outcome.recovery
     _notes(run)
+    _commits(_LEFT_BEHIND, outcome.left_behind)
+    _commits(
+        "Its commits in submodules and nested repositories are saved:", outcome.submodule_commits
+    )
     if outcome.kept_at and run.next_step == next_command("prune", run.id):
         say(f"  Its folder is kept at {outcome.kept_at}")
         _outside_git(outcome.ignored, outcome.nested_repositories)
@@ -193,3 +219,5 @@ def prune_plan(plan: PrunePlan) -> None:
         for place in (*run.folders, *run.refs):
             say(f"    {place}")
         _outside_git(run.ignored, run.nested_repositories)
+        _commits("No branch has these commits, which go too:", run.dropped_commits, advise=False)
+        _commits(f"The commits that it left behind stay, in {LEFT_BEHIND}:", run.left_behind)

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from ...store.errors import StoreBusyError, StoremendError, explained
 from ...store.fs import files
-from ..git import linked, trees
+from ..git import linked
 from ..git.git import Git, execute, opened, require_git
 from ..git.linked import pointed_at
 from ..layout import CLOSED
 from ..reports import Outcome
-from ..runs import discovery, records
+from ..runs import commits, discovery, records, submodules
 from ..runs.capture import capture
 from ..runs.describing import describe
-from ..runs.observing import source_of, working_folder
+from ..runs.observing import working_folder
 from ..runs.runs import Run
 
 
@@ -31,7 +31,7 @@ def discard_recovery(folder: Path, run_id: str) -> Outcome:
 
 @contextmanager
 def claimed(
-    folder: Path, run_id: str, *, needs_repository: bool = True
+    folder: Path, run_id: str, *, needs_repository: bool = True, with_deletions: bool = False
 ) -> Iterator[tuple[Git, Run]]:
     """A run that has ended, locked and with its latest edits captured."""
     require_git()
@@ -44,7 +44,7 @@ def claimed(
         _refuse_unless_idle(run)
         if run.repository.is_dir():
             last = run.result
-            run = capture(git, run)
+            run = capture(git, run, with_deletions=with_deletions)
             if run.state in CLOSED and last and run.result and last.tree != run.result.tree:
                 run = records.save(replace(run, state="ready"))
         yield git, run
@@ -70,39 +70,28 @@ def require_repository(run: Run) -> None:
 
 
 def close(git: Git, run: Run, state: str) -> Outcome:
-    if run.is_ours:
-        _save_submodule_commits(git, run)
-        # A worktree that the user has moved is theirs, and stays where it is.
-        if not run.set_aside and working_folder(run) in (None, run.worktree):
-            _set_aside(run)
-            run = replace(run, set_aside=True)
+    saved = submodules.save_commits(git, run)
+    # A worktree that the user has moved is theirs, and stays where it is.
+    if run.is_ours and not run.set_aside and working_folder(run) in (None, run.worktree):
+        _set_aside(run)
+        run = replace(run, set_aside=True)
     if run.half_merged and not run.originals_at:
         run = replace(run, merge=None)  # It holds none of the source's files, so it may lapse.
     run = records.save(replace(run, state=state))
-    recovery, result = describe(run, run.result), run.result
+    recovery, result = (
+        describe(replace(run, notes=(*run.notes, *saved.failures)), run.result),
+        run.result,
+    )
     return Outcome(
         recovery,
         result_ref=run.ref("result") if result and run.repository.is_dir() else None,
         kept_at=recovery.path if recovery.path and recovery.path.exists() else None,
         ignored=result.ignored if result else (),
         nested_repositories=tuple(sorted({*result.nested, *result.submodules})) if result else (),
+        missing=result.missing if result else (),
+        left_behind=commits.left_behind(git, run, result) if run.repository.is_dir() else (),
+        submodule_commits=tuple(saved.commits),
     )
-
-
-def _save_submodule_commits(git: Git, run: Run) -> None:
-    """The result names commits that only the run's copy of a submodule has."""
-    result, folder = run.result, working_folder(run)
-    if not (result and result.base and folder and run.repository.is_dir()):
-        return
-    for change in trees.changes(git, result.base, result.tree):
-        if change.new and change.is_submodule and (source := source_of(run)):
-            theirs, ours = folder / change.path, source.top / change.path
-            if (theirs / ".git").exists() and (ours / ".git").exists():
-                files.step("git", ours)
-                quietly = ("-q", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-                refspec = f"+HEAD:refs/storemend/submodule/{run.id}"
-                allowed = {"protocol.file.allow": "always"}
-                execute(ours, ["fetch", *quietly, theirs, refspec], settings=allowed)
 
 
 def _set_aside(run: Run) -> None:
@@ -131,14 +120,13 @@ def _link(folder: Path, git_dir: Path) -> None:
 def _relink_submodules(run: Run) -> None:
     """A submodule that the run itself checked out has its history in the worktree's git folder."""
     assert run.worktree
-    for config in run.kept_git_dir.glob("modules/**/config"):
-        if not config.is_file() or not config.with_name("objects").is_dir():
-            continue
+    for git_dir in submodules.modules_in(run.kept_git_dir):
+        config = git_dir / "config"
         setting = ("config", "--file", config, "core.worktree")
         named = os.fsdecode(execute(run.folder, setting, accept=(0, 1)).stdout[:-1])
-        old = Path(os.path.realpath(config.parent / named))
+        old = Path(os.path.realpath(git_dir / named))
         if old.is_relative_to(run.worktree):
             folder = run.kept_folder / old.relative_to(run.worktree)
-            _link(folder, config.parent)
+            _link(folder, git_dir)
             files.step("git", config)
             execute(run.folder, [*setting, folder])

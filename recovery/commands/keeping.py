@@ -19,9 +19,11 @@ _SIGNATURES = (b"gpgsig", b"mergetag")
 
 
 @explained()
-def keep_recovery(folder: Path, run_id: str, branch: str | None = None) -> Outcome:
+def keep_recovery(
+    folder: Path, run_id: str, branch: str | None = None, *, with_deletions: bool = False
+) -> Outcome:
     """Make a new branch of the run's commits and what it left uncommitted, and close the run."""
-    with claimed(folder, run_id) as (git, run):
+    with claimed(folder, run_id, with_deletions=with_deletions) as (git, run):
         result = captured_result(run)
         name = f"storemend/{run.id}" if branch is None else branch
         ref = _valid_ref(git, name)
@@ -75,7 +77,7 @@ def _branch_tip(git: Git, run: Run, result: Result, tree: str, left_out: list[st
         return tip
     asked = git.call("-c", "user.useConfigOnly=true", "var", "GIT_AUTHOR_IDENT", accept=(0, 128))
     # Without the command: a branch gets pushed, and a command line may hold a prompt or a key.
-    message = f"Keep the uncommitted work of {run.tool} run {run.id}"
+    message = f"{trees.KEPT} {run.tool} run {run.id}"
     return trees.commit(git, tree, [tip], message, os.fsdecode(asked.stdout).strip())
 
 

@@ -12,7 +12,7 @@ from ..git.concurrency import Crew
 from ..git.git import Git, opened, require_git
 from ..layout import CLOSED
 from ..reports import Inspection, Listing, Recovery
-from ..runs import discovery
+from ..runs import commits, discovery
 from ..runs.capture import captured_result
 from ..runs.describing import describe
 from ..runs.observing import measured, observe, source_of
@@ -49,11 +49,19 @@ def _listed(git: Git, run: Run) -> Recovery | None:
                 result = measured(git, run, run.result)
             else:
                 result = observe(git, run, briefly=True)
+            left = commits.left_behind(git, run, result) if _has_moved(run, result) else ()
     except StoremendError as error:
         return describe(replace(run, notes=(*run.notes, f"It cannot be read: {error}")), None)
     if result and not run.start and not run.result and not _holds_work(git, result):
         return None
-    return describe(run, result)
+    return describe(run, result, left)
+
+
+def _has_moved(run: Run, result: Result | None) -> bool:
+    """Spares a listing one call of git for each run that has made at most one commit."""
+    if not (result and run.start and run.repository.is_dir()):
+        return False
+    return not set(result.visited) <= {result.tip, run.start.head, run.start.scaffold}
 
 
 def _holds_work(git: Git, result: Result) -> bool:
@@ -63,13 +71,17 @@ def _holds_work(git: Git, result: Result) -> bool:
 
 
 @explained()
-def inspect_recovery(folder: Path, run_id: str, *, patch: bool = False) -> Inspection:
+def inspect_recovery(
+    folder: Path, run_id: str, *, patch: bool = False, with_deletions: bool = False
+) -> Inspection:
     """What a run changed, as of now, and whether a merge would succeed."""
     require_git()
     run = discovery.find(run_id, folder)
     require_repository(run)
     with opened(run.repository, looking=True) as git:
-        result = captured_result(replace(run, result=observe(git, run)))
+        result = captured_result(
+            replace(run, result=observe(git, run, with_deletions=with_deletions))
+        )
         base = trees.tree_of(git, result.base)
         plain, three_way = _obstacles(git, run, result)
         return Inspection(
@@ -84,6 +96,8 @@ def inspect_recovery(folder: Path, run_id: str, *, patch: bool = False) -> Inspe
             ignored=result.ignored,
             nested_repositories=tuple(sorted({*result.nested, *result.submodules})),
             patch=trees.patch(git, base, result.tree) if patch else None,
+            missing=result.missing,
+            left_behind=commits.left_behind(git, run, result),
         )
 
 

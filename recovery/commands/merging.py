@@ -25,9 +25,11 @@ class MergeRefusedError(StoremendError):
 
 
 @explained()
-def merge_recovery(folder: Path, run_id: str, *, three_way: bool = False) -> Outcome:
+def merge_recovery(
+    folder: Path, run_id: str, *, three_way: bool = False, with_deletions: bool = False
+) -> Outcome:
     """Apply a run's result to its source, verify it, and close the run. The index is left alone."""
-    with claimed(folder, run_id) as (git, run):
+    with claimed(folder, run_id, with_deletions=with_deletions) as (git, run):
         result = captured_result(run)
         checkout = source_of(run)
         if not checkout:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ...store.fs import files
 from ..git import snapshots, trees
-from ..git.git import Git, execute, fields, locate, opened, terminated
+from ..git.git import Git, execute, locate, opened, terminated
 from ..git.snapshots import Snapshot
 
 
@@ -31,8 +31,9 @@ def populate(source: Git, seen: Snapshot, target: Git) -> None:
         target.write(
             "--literal-pathspecs", *words, "--pathspec-file-nul", stdin=intended, index=index
         )
-    for path in _submodules(source, seen):
-        _clone(origin / path, folder / path)
+    for path in trees.submodules(source, seen.tree):
+        if (origin / path / ".git").exists():
+            _clone(origin / path, folder / path)
 
 
 def _remove_if_hollow(top: Path, path: str) -> None:
@@ -44,14 +45,6 @@ def _remove_if_hollow(top: Path, path: str) -> None:
             continue
         except OSError:
             return
-
-
-def _submodules(source: Git, seen: Snapshot) -> list[str]:
-    """Those that are checked out in the source."""
-    assert source.work_tree
-    lines = fields(source.read("ls-tree", "-r", "-d", "-z", seen.tree))
-    paths = [line.split("\t", 1)[1] for line in lines if line.startswith(trees.SUBMODULE)]
-    return [path for path in paths if (source.work_tree / path / ".git").exists()]
 
 
 def _clone(origin: Path, folder: Path) -> None:

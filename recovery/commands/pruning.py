@@ -13,9 +13,9 @@ from ...store.errors import StoreBusyError, StoremendError, explained
 from ...store.fs import files
 from ..git import linked, trees
 from ..git.git import GitError, opened, require_git
-from ..layout import ALIVE, FINISHED, PRUNING, RECORD, run_folders
-from ..reports import Prunable, PrunePlan
-from ..runs import discovery, records
+from ..layout import ALIVE, FINISHED, LEFT_BEHIND, PRUNING, RECORD, run_folders
+from ..reports import Commit, Prunable, PrunePlan
+from ..runs import commits, discovery, records, submodules
 from ..runs.capture import set_refs
 from ..runs.observing import observe
 from ..runs.runs import Result, Run
@@ -23,36 +23,59 @@ from ..wording import some
 
 
 @explained()
-def plan_prune(folder: Path, run_ids: Sequence[str] = (), *, everywhere: bool = False) -> PrunePlan:
+def plan_prune(
+    folder: Path,
+    run_ids: Sequence[str] = (),
+    *,
+    everywhere: bool = False,
+    drop_commits: bool = False,
+) -> PrunePlan:
     """What pruning would remove: of the named runs, or else of all closed ones. Only looks."""
     require_git()
     if run_ids:
         named = {run.id: run for run in (discovery.find(name, folder) for name in run_ids)}
-        return PrunePlan(tuple(_prunable(_cleared(run)) for run in named.values()), ())
+        return PrunePlan(
+            tuple(_prunable(_cleared(run), drop_commits) for run in named.values()), ()
+        )
     found = discovery.in_scope(folder, everywhere=everywhere)
     doomed = []
     for run in filter(_is_closed, found.runs):
         try:
-            doomed.append(_prunable(_cleared(run)))
+            doomed.append(_prunable(_cleared(run), drop_commits))
         except StoremendError as error:
             found.warnings.append(f"{error}. {error.next_action}")
     return PrunePlan(tuple(doomed), tuple(found.warnings))
 
 
 @explained()
-def prune_recoveries(folder: Path, run_ids: Sequence[str]) -> None:
-    """Delete, for good, all that is kept of these closed runs."""
+def prune_recoveries(folder: Path, run_ids: Sequence[str], *, drop_commits: bool = False) -> None:
+    """Delete, for good, what is kept of these closed runs, but not the commits they left behind."""
     for run_id in run_ids:
         run = discovery.find(run_id, folder)
         _require_closed(run)  # Before the lock, which would make a folder for it.
         with records.locked(run) as recorded:
             run = _cleared(records.with_record(run, recorded))
             if run.state != "pruning":
+                if not drop_commits and run.repository.is_dir():
+                    _spare_commits(run)
                 files.create(run.folder / PRUNING)  # Empty, so that a full disk has room for it.
                 files.sync_folder(run.folder)
             erase(run)
     for leftover in run_folders():
         _remove_if_unused(leftover)
+
+
+def _spare_commits(run: Run) -> None:
+    """Closing a run is a decision on its result, and these commits are not in that."""
+    with opened(run.repository, looking=False) as git:
+        if failures := submodules.save_commits(git, run).failures:
+            raise StoremendError(
+                f"run {run.id} was not pruned. {' '.join(failures)}",
+                f"Take what you need from {run.kept_folder}, then prune it with --drop-commits.",
+            )
+        for commit in commits.left_behind(git, run, run.result):
+            if commit.is_last:
+                git.write("update-ref", f"{LEFT_BEHIND}/{run.id}/{commit.id}", commit.id)
 
 
 def _is_closed(run: Run) -> bool:
@@ -125,7 +148,16 @@ def _refs(run: Run) -> list[str]:
         return list(git.refs(run.ref("")))
 
 
-def _prunable(run: Run) -> Prunable:
+def _commits(run: Run) -> tuple[tuple[Commit, ...], tuple[Commit, ...]]:
+    """Those of its result, and those that it left behind."""
+    if not run.repository.is_dir():
+        return (), ()
+    with opened(run.repository, looking=True) as git:
+        return commits.final(git, run), commits.left_behind(git, run, run.result)
+
+
+def _prunable(run: Run, drop_commits: bool) -> Prunable:
+    final, left = _commits(run)
     folders = _folders(run)
     size = sum(details.st_size for top in folders for _, details in _below(top))
     result = run.result if run.is_ours else None
@@ -137,6 +169,8 @@ def _prunable(run: Run) -> Prunable:
         size,
         result.ignored if result else (),
         (*result.nested, *result.submodules) if result else (),
+        dropped_commits=final + left if drop_commits else final,
+        left_behind=() if drop_commits else left,
     )
 
 

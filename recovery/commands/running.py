@@ -16,7 +16,7 @@ from ..git.git import Checkout, Git, locate, opened, require_git
 from ..git.snapshots import Snapshot
 from ..layout import ALIVE, OURS, runs_folder, worktree_of
 from ..reports import Recovery
-from ..runs import records
+from ..runs import commits, records, submodules
 from ..runs.capture import capture, set_refs
 from ..runs.describing import describe
 from ..runs.runs import Run, Start
@@ -119,9 +119,9 @@ def _check_out(source: Git, seen: Snapshot, run: Run) -> None:
     # The lock keeps `git worktree prune`, and other tools' clean-ups, away from it.
     lock = ("--lock", "--reason", f"holds work: see `{run.step('inspect')}`")
     stand_on = start.head or start.scaffold or ""
-    source.write(
-        "worktree", "add", "-q", "--detach", "--no-checkout", *lock, run.worktree, stand_on
-    )
+    # Without a reflog, a commit that the run moves away from would leave no trace.
+    add = ("-c", "core.logAllRefUpdates=true", "worktree", "add", "-q", "--detach", "--no-checkout")
+    source.write(*add, *lock, run.worktree, stand_on)
     target = source.at(run.git_dir, run.worktree)
     populate(source, seen, target)
     _refresh(target)
@@ -143,10 +143,14 @@ def _finish(git: Git, run: Run) -> Recovery:
         with explained():
             if run.git_dir and run.worktree and (run.git_dir / "index").exists():
                 _refresh(git.at(run.git_dir, run.worktree))
-            run = records.save(replace(capture(git, run), state="ready"))
+            # What is gone as the command ends is its own doing, unless git's link is gone too.
+            linked = (worktree_of(run.id) / ".git").exists()
+            run = records.save(replace(capture(git, run, with_deletions=linked), state="ready"))
+            submodules.save_commits(git, run)
+            left = commits.left_behind(git, run, run.result)
     except StoremendError as error:
         raise StoremendError(
             f"run {run.id} ended with status {run.exit_code}, but was not captured: {error}",
             f"Its work is in {run.worktree}. Remove the cause, then run `{run.step('inspect')}`.",
         ) from error
-    return describe(run, run.result)
+    return describe(run, run.result, left)

@@ -39,6 +39,12 @@ def pointed_at(link: Path) -> Path | None:
     return Path(os.path.realpath(link.parent / target)) if target and "\0" not in target else None
 
 
+def git_dir_of(top: Path) -> Path | None:
+    """The git folder of a working tree, if that is still there."""
+    git_dir = pointed_at(top / ".git") or top / ".git"
+    return git_dir.resolve() if (git_dir / "HEAD").is_file() else None
+
+
 def repository_of(git_dir: Path) -> Path:
     """The git folder that all worktrees of a repository share."""
     return pointed_at(git_dir / "commondir") or git_dir

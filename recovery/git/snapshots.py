@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 
 from . import trees
-from .git import Git, execute, fields, terminated
+from .git import Git, GitError, execute, fields, terminated
 from .trees import SUBMODULE, Edits, Entry
 
 _STATUS = (
@@ -59,10 +59,19 @@ def snapshot(git: Git) -> Snapshot:
     return Snapshot(status, staged, trees.edited(git, staged, edits))
 
 
+def _status_text(git: Git) -> bytes:
+    try:
+        return git.read(*_STATUS, index=git.git_dir / "index")
+    except GitError as error:
+        if "a git repository" not in error.message:
+            raise
+        # One submodule whose git folder is gone must not hide all the rest.
+        return git.read(*_STATUS, "--ignore-submodules=dirty", index=git.git_dir / "index")
+
+
 def _status(git: Git) -> Status:
-    git = untouched(git)
     status = Status()
-    for line in fields(git.read(*_STATUS, index=git.git_dir / "index")):
+    for line in fields(_status_text(untouched(git))):
         kind, rest = line[0], line[2:]
         if rest.startswith("branch.oid ") and kind == "#":
             status.head = None if rest.endswith("(initial)") else rest.split(" ")[1]

@@ -19,14 +19,7 @@ def three_way(git: Git, base: str, ours: str, theirs: str) -> tuple[str, list[st
         needed = [e.id for e in (*sides, *folders) if e.mode != trees.SUBMODULE]
         git.borrow([base, ours, theirs, *needed])
     # Merge drivers write beside themselves, so git runs in a folder with only the attributes.
-    folder = git.scratch_path()
-    folder.mkdir()
-    for path, content in trees.folders_above(git, ours, (c.path for c in changed)).items():
-        if attributes := content.get(".gitattributes"):
-            (folder / path).mkdir(parents=True, exist_ok=True)
-            (folder / path / ".gitattributes").write_bytes(
-                git.read("cat-file", "blob", attributes.id)
-            )
+    folder = trees.rules_folder(git, ours, ".gitattributes", (change.path for change in changed))
     root = trees.commit(git, base, [], "base")
     tips = [trees.commit(git, tree, [root], "side") for tree in (ours, theirs)]
     words = ("merge-tree", "--write-tree", "-z", "--name-only", "--no-messages")

@@ -16,6 +16,9 @@ ABSENT, FOLDER, SYMLINK, SUBMODULE = "000000", "040000", "120000", "160000"
 _DIFF = ("diff-tree", "-r", "--no-ext-diff", "--no-textconv", "--ignore-submodules=none")
 _STATUSES = {"A": "added", "D": "deleted", "M": "modified", "R": "renamed", "T": "type changed"}
 _MOST_FOLDERS_BY_NAME = 200
+OUR_ADDRESS = "storemend@localhost"
+KEPT = "Keep the uncommitted work of"
+"""Starts the one commit of ours that is the user's work."""
 
 
 class Entry(NamedTuple):
@@ -46,9 +49,12 @@ def ancestors(path: str) -> Iterator[str]:
         yield path
 
 
+def algorithm_of(name: str) -> str:
+    return "sha1" if len(name) == 40 else "sha256"
+
+
 def object_id(kind: str, data: bytes, like: str) -> str:
-    algorithm = "sha1" if len(like) == 40 else "sha256"
-    return hashlib.new(algorithm, f"{kind} {len(data)}\0".encode() + data).hexdigest()
+    return hashlib.new(algorithm_of(like), f"{kind} {len(data)}\0".encode() + data).hexdigest()
 
 
 def store(git: Git, kind: str, data: bytes) -> str:
@@ -63,7 +69,7 @@ def tree_of(git: Git, commit: str | None) -> str:
 
 
 def commit(git: Git, tree: str, parents: Iterable[str | None], message: str, by: str = "") -> str:
-    by = by or f"storemend <storemend@localhost> {int(time.time())} +0000"
+    by = by or f"storemend <{OUR_ADDRESS}> {int(time.time())} +0000"
     lineage = "".join(f"parent {parent}\n" for parent in dict.fromkeys(parents) if parent)
     text = f"tree {tree}\n{lineage}author {by}\ncommitter {by}\n\n{message}\n"
     return store(git, "commit", os.fsencode(text))
@@ -137,6 +143,21 @@ def folders_above(git: Git, tree: str, paths: Iterable[str]) -> dict[str, dict[s
         if folder in content:
             content[folder][name] = found
     return content
+
+
+def submodules(git: Git, tree: str) -> list[str]:
+    return [path for path, e in listing(git, tree, "-r", "-d").items() if e.mode == SUBMODULE]
+
+
+def rules_folder(git: Git, tree: str, name: str, paths: Iterable[str]) -> Path:
+    """A scratch folder with only the tree's files of that name which bear on these paths."""
+    folder = git.scratch_path()
+    folder.mkdir()
+    for path, content in folders_above(git, tree, paths).items():
+        if rules := content.get(name):
+            (folder / path).mkdir(parents=True, exist_ok=True)
+            (folder / path / name).write_bytes(git.read("cat-file", "blob", rules.id))
+    return folder
 
 
 def edited(git: Git, tree: str, edits: Edits) -> str:

@@ -14,16 +14,17 @@ from .observing import observe
 from .runs import Result, Run
 
 
-def capture(git: Git, run: Run) -> Run:
+def capture(git: Git, run: Run, *, with_deletions: bool = False) -> Run:
     """Commit the run's result as of now, and record it. No earlier capture is let go."""
-    result, last = observe(git, run), run.result
+    result, last = observe(git, run, with_deletions=with_deletions), run.result
     if result is None:
         return run
     refs = git.refs(run.ref(""))
     if last and last.commit and last.commit == refs.get(run.ref("result")):
         result = replace(result, commit=last.commit)
         if _essence(result) == _essence(last):
-            return run if result == last else records.save(replace(run, result=result))
+            run = replace(run, result=result)
+            return run if result == last else records.save(run)
     own_tip = None if run.start and result.tip == run.start.head else result.tip
     commit = trees.commit(git, result.tree, [result.base, own_tip], f"Result of run {run.id}")
     earlier = [refs.get(run.ref(name)) for name in ("history", "result")]

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from ...store.text import counted
+from ..git import reflogs
 from ..layout import CLOSED, FINISHED
-from ..reports import Recovery
+from ..reports import Commit, Recovery
 from ..wording import some
 from .runs import Result, Run
 
 _LAST_DATE = 253_402_300_799
 
 
-def describe(run: Run, result: Result | None) -> Recovery:
+def describe(run: Run, result: Result | None, left_behind: Sequence[Commit] = ()) -> Recovery:
     state = _state(run, result)
     kept = run.is_ours and os.path.exists(run.kept_folder)
     path = run.kept_folder if kept else run.worktree
     created = datetime.fromtimestamp(min(max(run.created, 0), _LAST_DATE), UTC)
+    gone = not path or not os.path.exists(path)
     return Recovery(
         id=run.id,
         tool=run.tool,
@@ -30,7 +34,7 @@ def describe(run: Run, result: Result | None) -> Recovery:
         command=run.command,
         exit_code=run.exit_code,
         branch=run.branch,
-        notes=(*run.notes, *_notes(run, result, gone=not path or not os.path.exists(path))),
+        notes=(*run.notes, *_notes(run, result, gone=gone), *_omissions(run, result, left_behind)),
     )
 
 
@@ -54,6 +58,25 @@ def _next_step(run: Run, state: str, result: Result | None) -> str | None:
         return run.step("discard")
     has_work = result and result.size and result.size.files
     return run.step("merge" if state == "ready" and run.start and has_work else "inspect")
+
+
+def _omissions(run: Run, result: Result | None, left_behind: Sequence[Commit]) -> list[str]:
+    """Where the result is not simply what the folder holds, or not all that the run made."""
+    notes = []
+    if result and result.missing:
+        notes.append(
+            f"Its folder lacks {counted(len(result.missing), 'file')} ({some(result.missing)}), "
+            "and nothing shows that the run deleted any, so the result has them as last seen. "
+            "Only if they were deleted on purpose, merge or keep it with --with-deletions."
+        )
+    if run.own_git_dir and reflogs.is_rebasing(run.own_git_dir):
+        notes.append("It is in the middle of a rebase: its result lacks what is not yet replayed.")
+    if left_behind:
+        notes.append(
+            f"It left behind {counted(len(left_behind), 'commit')} that its result lacks: "
+            f"see `{run.step('inspect')}`."
+        )
+    return notes
 
 
 def _notes(run: Run, result: Result | None, *, gone: bool) -> list[str]:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..git import snapshots, trees
+from ..git import reflogs, snapshots, trees
 from ..git.git import Checkout, Git, GitError, try_locate
 from ..git.linked import pointed_at
-from ..layout import OURS
+from . import sweeps
 from .runs import Result, Run
 
 _MOST_IGNORED = 200
@@ -36,54 +35,53 @@ def working_folder(run: Run) -> Path | None:
     return None
 
 
-def observe(git: Git, run: Run, *, briefly: bool = False) -> Result | None:
+def observe(
+    git: Git, run: Run, *, briefly: bool = False, with_deletions: bool = False
+) -> Result | None:
     """The run's result as of now, late edits included. None if nothing of it exists.
 
-    `briefly` leaves out what a listing does not show.
+    `briefly` leaves out what a listing does not show. `with_deletions` takes every file that
+    the folder lacks as deleted by the run.
     """
     if not run.began:
         return None
-    git_dir = run.kept_git_dir if run.set_aside else run.git_dir
+    git_dir = run.own_git_dir
     inside = git.at(git_dir) if git_dir and git_dir.is_dir() else None
     if run.is_ours and run.kept_folder.exists() and not run.set_aside:
         result = run.result  # Closing was interrupted, and git's links are not mended yet.
     elif folder := working_folder(run):
         result = _from_folder(git, run, folder, inside, briefly)
+        if not with_deletions:
+            result = sweeps.unswept(git, run, folder, result)
+        result = replace(result, ignored=result.ignored[:_MOST_IGNORED])
     elif inside:
         result = _from_index(git, run, inside)
     else:
         result = run.result
-    if result and inside and not briefly:
-        result = replace(result, visited=_visited(git, inside.git_dir))
+    if result and inside and (run.start or not briefly):
+        result = replace(result, visited=reflogs.visited(inside))
     return result and measured(git, run, result)
-
-
-def _visited(git: Git, git_dir: Path) -> tuple[str, ...]:
-    """Newest first. The reflog is read directly where a damaged HEAD keeps git from it."""
-    log = git.at(git_dir).call("rev-list", "--walk-reflogs", "HEAD", "--", accept=(0, 128))
-    if not log.returncode or not (path := git_dir / "logs/HEAD").exists():
-        return tuple(dict.fromkeys(log.stdout.decode().split()))
-    named = re.findall(rb"^[0-9a-f]{40,64} ([0-9a-f]{40,64}) ", path.read_bytes(), re.MULTILINE)
-    alive = git.read(
-        "rev-list",
-        "--no-walk=unsorted",
-        "--ignore-missing",
-        "--stdin",
-        stdin=b"\n".join(named[::-1]),
-    )
-    return tuple(alive.decode().split())
 
 
 def _last_tip(git: Git, run: Run, inside: Git | None) -> str | None:
     """Where a worktree stood, when git cannot open it."""
     if inside:
         with suppress(GitError):
-            return inside.resolve("HEAD")
-        if visited := _visited(git, inside.git_dir):
-            return visited[0]
+            if head := inside.resolve("HEAD"):
+                return head
+        if heads := reflogs.heads(inside):
+            return heads[0]
     if run.result:
         return run.result.tip
     return (run.start.scaffold or run.start.head) if run.start else None
+
+
+def _tip_of_deleted_branch(inside: Git, staged: str) -> str | None:
+    """None for a branch that was begun from nothing, whose index shows no kinship."""
+    if not (heads := reflogs.heads(inside)):
+        return None
+    dropped = sum(not change.new for change in trees.changes(inside, heads[0], staged))
+    return heads[0] if dropped * 2 <= len(trees.listing(inside, heads[0], "-r")) else None
 
 
 def measured(git: Git, run: Run, result: Result) -> Result:
@@ -105,8 +103,7 @@ def _merge_base(git: Git, run: Run, result: Result) -> str | None:
 
 
 def _from_folder(git: Git, run: Run, folder: Path, inside: Git | None, briefly: bool) -> Result:
-    indexed = inside is not None and (inside.git_dir / "index").exists()
-    if inside and indexed:
+    if inside and (inside.git_dir / "index").exists():
         try:
             return _from_checkout(git.at(inside.git_dir, folder), run, briefly)
         except GitError:
@@ -115,13 +112,7 @@ def _from_folder(git: Git, run: Run, folder: Path, inside: Git | None, briefly: 
     tip = _last_tip(git, run, inside)
     stand_in = snapshots.stand_in(git.at(git.repository, folder), tip or "")
     stand_in.read("read-tree", tip or "--empty", index=stand_in.git_dir / "index")
-    result = replace(_from_checkout(stand_in, run, briefly=True), unindexed=True)
-    if inside and not indexed and not run.result:
-        # git writes the index last: files that a stopped checkout never made are no deletions.
-        whole = trees.tree_of(git, tip)
-        if not any(change.new for change in trees.changes(git, whole, result.tree)):
-            return replace(result, tree=whole)
-    return result
+    return replace(_from_checkout(stand_in, run, briefly=True), unindexed=True)
 
 
 def _opens(inside: Git) -> bool:
@@ -144,9 +135,9 @@ def _from_checkout(git: Git, run: Run, briefly: bool) -> Result:
     ignored += [path for path in status.ignored if path not in unversioned]
     return Result(
         tree,
-        status.head,
+        status.head or _tip_of_deleted_branch(git, seen.staged),
         seen.staged,
-        ignored=tuple(ignored[:_MOST_IGNORED]),
+        ignored=tuple(ignored),
         nested=tuple(status.nested),
         submodules=tuple(status.submodules),
         conflicts=tuple(status.conflicts),
@@ -169,13 +160,6 @@ def _from_index(git: Git, run: Run, inside: Git) -> Result:
         staged = trees.edited(git, staged, {c.path: c.new for c in trees.parse_changes(raw)})
     elif run.result and run.result.tip == tip:
         return replace(run.result, unindexed=True)
-    if run.result:
-        known, since = run.result.tree, run.result.staged or staged
-    elif run.start and run.tool == OURS:
-        known = trees.tree_of(git, run.start.baseline)
-        since = run.start.staged or trees.tree_of(git, run.start.head)
-    else:
-        known = since = staged
-    tree = trees.edited(git, known, {c.path: c.new for c in trees.changes(git, since, staged)})
+    tree = sweeps.last_known(git, run, staged)
     unversioned = run.result.unversioned if run.result else ()
     return Result(tree, tip, staged, unversioned=unversioned, unindexed=unindexed)

@@ -36,6 +36,8 @@ class DamagedRecordError(StoremendError):
 def save(run: Run) -> Run:
     document = {"format_version": FORMAT_VERSION, **asdict(run)}
     del document["notes"]
+    if run.result:
+        del document["result"]["missing"]
     if run.is_ours:
         document["worktree"] = None  # Implied, so that the data folder can be moved.
     files.write_record(run.folder / RECORD, json.dumps(document, indent=1, default=str).encode())

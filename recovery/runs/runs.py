@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..layout import OUR_REFS, OURS, runs_folder, worktree_of
@@ -43,6 +43,8 @@ class Result:
     """Read from the files alone, because git's record of the worktree is lost or damaged."""
     commit: str | None = None
     """Set once it is captured."""
+    missing: tuple[str, ...] = field(default=(), compare=False)
+    """Files of `tree` that have vanished from the folder. Found by each look, and not stored."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,10 @@ class Run:
     def kept_git_dir(self) -> Path:
         # As deep as `worktrees/<name>`, so that its relative links still hold.
         return self.repository / "storemend" / self.id
+
+    @property
+    def own_git_dir(self) -> Path | None:
+        return self.kept_git_dir if self.set_aside else self.git_dir
 
     @property
     def merge_folders(self) -> tuple[Path, ...]:

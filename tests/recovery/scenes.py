@@ -1,6 +1,8 @@
 """Short ways to set up a run, and to say what a folder holds."""
 
 import os
+import re
+import subprocess
 from pathlib import Path
 
 from corpora.repositories import git, repository, write
@@ -56,3 +58,24 @@ def subjects(source, revision):
 def collect_garbage(source):
     git(source, "reflog", "expire", "--expire=now", "--all")
     git(source, "gc", "-q", "--prune=now")
+
+
+def sweep(folder, spare=()):
+    """As a cleaner of temporary folders does: files go, folders stay."""
+    for path in folder.rglob("*"):
+        if path.is_file() and path.name not in spare:
+            path.unlink()
+
+
+def on_refs(source):
+    """The subjects of the commits that outlive a garbage collection."""
+    collect_garbage(source)
+    return subjects(source, "--all")
+
+
+def paste_branches(printed):
+    """Paste each `git branch` that was advised, and return the branches' names."""
+    lines = re.findall(r"→ (git -C .* branch (\S+) \w+)$", printed, re.MULTILINE)
+    for line, _ in lines:
+        subprocess.run(["bash", "-c", line], check=True, cwd="/")
+    return [name for _, name in lines]

@@ -105,7 +105,7 @@ def test_random_trees_arrive_exactly_and_hash_as_git_would(source, seed):
     ended = run(source, "true")
     assert held(ended.path) == held(source)
     scramble(ended.path, chance)
-    outcome = merged_exactly(source, ended)
+    outcome = merged_exactly(source, ended, with_deletions=True)
     git(source, "add", "-A")
     assert git(source, "write-tree") == git(source, "rev-parse", f"{outcome.result_ref}^{{tree}}")
 
