@@ -1,4 +1,4 @@
-"""Take hold of a run, and close it. Its folder is set aside whole, so that nothing is lost."""
+"""Take hold of a run, and close it. Its folder is kept whole, so that nothing is lost."""
 
 from __future__ import annotations
 
@@ -73,7 +73,7 @@ def close(git: Git, run: Run, state: str) -> Outcome:
     saved = submodules.save_commits(git, run)
     # A worktree that the user has moved is theirs, and stays where it is.
     if run.is_ours and not run.set_aside and working_folder(run) in (None, run.worktree):
-        _set_aside(run)
+        _move_to_kept(run)
         run = replace(run, set_aside=True)
     if run.half_merged and not run.originals_at:
         run = replace(run, merge=None)  # It holds none of the source's files, so it may lapse.
@@ -87,14 +87,14 @@ def close(git: Git, run: Run, state: str) -> Outcome:
         result_ref=run.ref("result") if result and run.repository.is_dir() else None,
         kept_at=recovery.path if recovery.path and recovery.path.exists() else None,
         ignored=result.ignored if result else (),
-        nested_repositories=tuple(sorted({*result.nested, *result.submodules})) if result else (),
+        nested_repositories=result.inner_repositories if result else (),
         missing=result.missing if result else (),
         left_behind=commits.left_behind(git, run, result) if run.repository.is_dir() else (),
         submodule_commits=tuple(saved.commits),
     )
 
 
-def _set_aside(run: Run) -> None:
+def _move_to_kept(run: Run) -> None:
     """Take the worktree off git's list by renames. Each step may already have been done."""
     assert run.worktree
     if run.worktree.exists() and not run.kept_folder.exists():

@@ -87,7 +87,7 @@ def _own_commits(git: Git, run: Run, tip: str, left_out: list[str]) -> str | Non
     if not start or not (left_out or start.scaffold):
         return tip
     renamed: dict[str, str | None] = {start.scaffold: start.head} if start.scaffold else {}
-    earlier = [f"^{commit}" for commit in (start.head, start.scaffold) if commit]
+    earlier = [f"^{commit}" for commit in run.stood_on]
     for commit in git.read("rev-list", "--topo-order", "--reverse", tip, *earlier).decode().split():
         tree = trees.tree_of(git, commit)
         different = {change.path for change in trees.changes(git, start.baseline, tree)}

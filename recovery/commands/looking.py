@@ -61,11 +61,11 @@ def _has_moved(run: Run, result: Result | None) -> bool:
     """Spares a listing one call of git for each run that has made at most one commit."""
     if not (result and run.start and run.repository.is_dir()):
         return False
-    return not set(result.visited) <= {result.tip, run.start.head, run.start.scaffold}
+    return not set(result.visited) <= {result.tip, *run.stood_on}
 
 
 def _holds_work(git: Git, result: Result) -> bool:
-    if result.tip != result.base or result.nested or result.submodules:
+    if result.tip != result.base or result.inner_repositories:
         return True
     return bool(result.size and result.size.files) or result.staged not in (None, result.tree)
 
@@ -94,7 +94,7 @@ def inspect_recovery(
             can_merge_three_way=not three_way,
             obstacles=tuple(dict.fromkeys((*plain, *three_way))),
             ignored=result.ignored,
-            nested_repositories=tuple(sorted({*result.nested, *result.submodules})),
+            nested_repositories=result.inner_repositories,
             patch=trees.patch(git, base, result.tree) if patch else None,
             missing=result.missing,
             left_behind=commits.left_behind(git, run, result),

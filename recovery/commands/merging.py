@@ -44,7 +44,7 @@ def merge_recovery(
                     changes += trees.described(git, merge.before, merge.after)
                 if merge.result == result.tree:
                     break
-        moved = trees.changes(git, result.base or trees.tree_of(git, None), result.tree)
+        moved = trees.changes(git, trees.tree_of(git, result.base), result.tree)
         submodules = {*result.submodules, *(change.path for change in moved if change.is_submodule)}
         return replace(
             close(git, run, "merged"),

@@ -14,7 +14,7 @@ from ...store.fs import files
 from ..git import linked, trees
 from ..git.git import GitError, opened, require_git
 from ..layout import ALIVE, FINISHED, LEFT_BEHIND, PRUNING, RECORD, run_folders
-from ..reports import Commit, Prunable, PrunePlan
+from ..reports import Prunable, PrunePlan
 from ..runs import commits, discovery, records, submodules
 from ..runs.capture import set_refs
 from ..runs.observing import observe
@@ -141,37 +141,19 @@ def _folders(run: Run) -> list[Path]:
     return [p for p in (*run.merge_folders, *kept, *unfinished, run.folder) if p.exists()]
 
 
-def _refs(run: Run) -> list[str]:
-    if not run.repository.is_dir():
-        return []
-    with opened(run.repository, looking=True) as git:
-        return list(git.refs(run.ref("")))
-
-
-def _commits(run: Run) -> tuple[tuple[Commit, ...], tuple[Commit, ...]]:
-    """Those of its result, and those that it left behind."""
-    if not run.repository.is_dir():
-        return (), ()
-    with opened(run.repository, looking=True) as git:
-        return commits.final(git, run), commits.left_behind(git, run, run.result)
-
-
 def _prunable(run: Run, drop_commits: bool) -> Prunable:
-    final, left = _commits(run)
     folders = _folders(run)
     size = sum(details.st_size for top in folders for _, details in _below(top))
     result = run.result if run.is_ours else None
-    return Prunable(
-        run.id,
-        run.state,
-        tuple(folders),
-        tuple(_refs(run)),
-        size,
-        result.ignored if result else (),
-        (*result.nested, *result.submodules) if result else (),
-        dropped_commits=final + left if drop_commits else final,
-        left_behind=() if drop_commits else left,
-    )
+    unseen = (result.ignored, result.inner_repositories) if result else ((), ())
+    doomed = Prunable(run.id, run.state, tuple(folders), (), size, *unseen)
+    if not run.repository.is_dir():
+        return doomed
+    with opened(run.repository, looking=True) as git:
+        final, left = commits.final(git, run), commits.left_behind(git, run, run.result)
+        dropped, left = (final + left, ()) if drop_commits else (final, left)
+        refs = tuple(git.refs(run.ref("")))
+    return replace(doomed, refs=refs, dropped_commits=dropped, left_behind=left)
 
 
 def _below(top: Path) -> Iterator[tuple[Path, os.stat_result]]:
@@ -190,9 +172,10 @@ def erase(run: Run) -> None:
     for path in (*sorted(run.folder.glob("*")), *_folders(run)):
         if path not in (*last, run.folder):
             _remove(path)
-    if refs := _refs(run):
+    if run.repository.is_dir():
         with opened(run.repository, looking=False) as git:
-            set_refs(git, run, {ref.removeprefix(run.ref("")): None for ref in refs})
+            if refs := git.refs(run.ref("")):
+                set_refs(git, run, {ref.removeprefix(run.ref("")): None for ref in refs})
     for path in (*last, run.folder):
         if path.exists():
             _remove(path)

@@ -88,17 +88,20 @@ def _status(git: Git) -> Status:
             status.conflicts.append(path)
             status.unstaged[path] = trees.entry(our_mode, ours)
         elif kind == "1":
-            letters, _, _, mode, disk_mode, _, name, path = rest.split(" ", 7)
-            in_index, in_folder = letters[0], letters[1]
-            if in_index != ".":
-                status.staged[path] = trees.entry(mode, name)
-            if in_folder == "A":
-                status.intended.append(path)
-            if in_folder != "." and disk_mode == SUBMODULE:
-                status.submodules.append(path)
-            elif in_folder != ".":
-                status.unstaged[path] = trees.entry(mode, name)
+            _note_change(status, rest)
     return status
+
+
+def _note_change(status: Status, line: str) -> None:
+    letters, _, _, mode, disk_mode, _, name, path = line.split(" ", 7)
+    if letters[0] != ".":
+        status.staged[path] = trees.entry(mode, name)
+    if letters[1] == "A":
+        status.intended.append(path)
+    if letters[1] != "." and disk_mode == SUBMODULE:
+        status.submodules.append(path)
+    elif letters[1] != ".":
+        status.unstaged[path] = trees.entry(mode, name)
 
 
 def overlooked_edits(git: Git) -> list[str]:

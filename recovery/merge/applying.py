@@ -1,6 +1,6 @@
 """Take a working tree from one tree to another by renames alone, so that it can be resumed.
 
-New files are written and synced aside. Old ones are moved aside, and stay there.
+New files are written and synced on a shelf. Old ones are moved to it, and stay there.
 """
 
 from __future__ import annotations
@@ -91,7 +91,7 @@ def apply(git: Git, changes: Sequence[Change], after: str, shelf: Path) -> None:
     leaving = snapshots.present(top, (change.path for change in todo))
     files.make_folder(new)
     try:
-        _write_aside(git, arriving, after, new, changes)
+        _write_new(git, arriving, after, new, changes)
         for path in arriving.keys() & set(leaving):
             _inherit_access(top / path, new / path)
         for folder in {(old / path).parent for path in leaving}:
@@ -125,7 +125,7 @@ def _is_attributes(path: str) -> bool:
     return path.rpartition("/")[2] == ATTRIBUTES
 
 
-def _write_aside(
+def _write_new(
     git: Git, arriving: dict[str, Entry], after: str, folder: Path, changes: Iterable[Change]
 ) -> None:
     """Have git write the files, through their filters and line-ending rules."""

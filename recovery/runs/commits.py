@@ -32,13 +32,11 @@ def left_behind(git: Git, run: Run, result: Result | None) -> tuple[Commit, ...]
     """What the run committed and then moved away from, so that its result lacks it."""
     if not result:
         return ()
-    start = (run.start.head, run.start.scaffold) if run.start else ()
     earlier = (*run.result.visited, run.result.tip) if run.result else ()
     tips = (*result.visited, *earlier, run.ref("history"))
-    return tuple(unheld(git, tips, but=(result.tip, *start)))
+    return tuple(unheld(git, tips, but=(result.tip, *run.stood_on)))
 
 
 def final(git: Git, run: Run) -> tuple[Commit, ...]:
     """The commits that led to the result, unless a branch has them."""
-    start = (run.start.head, run.start.scaffold) if run.start else ()
-    return tuple(unheld(git, [run.result.tip], but=start)) if run.result else ()
+    return tuple(unheld(git, [run.result.tip], but=run.stood_on)) if run.result else ()

@@ -96,7 +96,7 @@ def _notes(run: Run, result: Result | None, *, gone: bool) -> list[str]:
             notes.append(f"The files that it has moved out of the source are in {shelf}.")
     if result and run.result and result.tree != run.result.tree:
         notes.append("Its folder has changed since it was captured; this is what it holds now.")
-    unseen = (*result.ignored, *result.nested, *result.submodules) if result else ()
+    unseen = (*result.ignored, *result.inner_repositories) if result else ()
     if unseen and result and result.size and not result.size.files and not gone:
         notes.append(f"Git sees no change, but its folder holds {some(unseen)}.")
     if result and result.unindexed:

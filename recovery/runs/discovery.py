@@ -46,7 +46,7 @@ def discover(here: Checkout | None, *, everywhere: bool) -> Found:
         try:
             if repository.is_dir():
                 with opened(repository, looking=True) as git:
-                    for run in traces.runs_of(git, here, recorded, database, own_points):
+                    for run in traces.Traces(git, here, recorded).runs(database, own_points):
                         runs.setdefault(run.id, run)
         except (StoremendError, OSError) as error:
             found.warnings.append(f"{repository} cannot be read: {error}")

@@ -46,6 +46,10 @@ class Result:
     missing: tuple[str, ...] = field(default=(), compare=False)
     """Files of `tree` that have vanished from the folder. Found by each look, and not stored."""
 
+    @property
+    def inner_repositories(self) -> tuple[str, ...]:
+        return tuple(sorted({*self.nested, *self.submodules}))
+
 
 @dataclass(frozen=True)
 class Merge:
@@ -101,12 +105,17 @@ class Run:
         return self.repository / "storemend" / self.id
 
     @property
+    def stood_on(self) -> list[str]:
+        """The commits that were there before the run."""
+        return [c for c in (self.start.head, self.start.scaffold) if c] if self.start else []
+
+    @property
     def own_git_dir(self) -> Path | None:
         return self.kept_git_dir if self.set_aside else self.git_dir
 
     @property
     def merge_folders(self) -> tuple[Path, ...]:
-        """Where a merge sets files aside: in the repository or, across disks, in the source."""
+        """Where a merge shelves files: in the repository or, across disks, in the source."""
         inside = self.repository / "storemend" / f"{self.id}.merge"
         return (inside, self.source / f".storemend-merge-{self.id}") if self.source else (inside,)
 

@@ -16,6 +16,8 @@ from .records import with_record
 from .runs import Result, Run, Start
 
 _REF_FORMAT = "--format=%(refname) %(objectname) %(tree) %(committerdate:unix) %(parent)"
+_FROM_REFS = "Its record is lost or in another data folder, so it is shown from its refs."
+_LOCKED = "Its tool has locked it, and may still be working in it."
 
 
 class _Commit(NamedTuple):
@@ -25,36 +27,36 @@ class _Commit(NamedTuple):
     parents: list[str]
 
 
-def runs_of(
-    git: Git,
-    here: Checkout | None,
-    recorded: dict[str, Run],
-    database: bonsai.Database,
-    own_points: Iterable[bonsai.Point],
-) -> Iterator[Run]:
-    repository = git.repository
-    main = try_locate(repository.parent if repository.name == ".git" else repository)
-    worktrees = {worktree.git_dir.name: worktree for worktree in linked.registered(repository)}
-    places = linked.tool_places()
-    # The user's own working tree is the source: never an agent's, even if they stand in it.
-    candidates = [
-        checkout.top
-        for checkout in (here, main)
-        if checkout and checkout.repository == repository
-        if checkout is main or linked.tool_of(checkout.top, places) == linked.PLAIN
-    ]
+class Traces:
+    """One repository. A run claims its worktree, and each that is left is a run by itself."""
 
-    def new(run_id: str, tool: str, created: float, worktree: Worktree | None) -> Run:
+    def __init__(self, git: Git, here: Checkout | None, recorded: dict[str, Run]) -> None:
+        self.git, self.recorded, self.places = git, recorded, linked.tool_places()
+        repository = git.repository
+        main = try_locate(repository.parent if repository.name == ".git" else repository)
+        self.worktrees = {found.git_dir.name: found for found in linked.registered(repository)}
+        # The user's own working tree is the source: never an agent's, even if they stand in it.
+        self.sources = [
+            checkout.top
+            for checkout in (here, main)
+            if checkout and checkout.repository == repository
+            if checkout is main or linked.tool_of(checkout.top, self.places) == linked.PLAIN
+        ]
+
+    def runs(self, database: bonsai.Database, points: Iterable[bonsai.Point]) -> list[Run]:
+        return [*self._bonsais(database, points), *self._ours(), *self._unclaimed()]
+
+    def _new(self, run_id: str, tool: str, created: float, worktree: Worktree | None) -> Run:
         git_dir, path = worktree or (None, None)
-        source = next((top for top in candidates if top != path), None)
-        return Run(run_id, tool, "ready", created, repository, source, path, git_dir)
+        source = next((top for top in self.sources if top != path), None)
+        return Run(run_id, tool, "ready", created, self.git.repository, source, path, git_dir)
 
-    def from_refs(run_id: str, tool: str, refs: dict[str, _Commit], name: str) -> Run:
-        worktree = worktrees.pop(name, None)
+    def _from_refs(self, run_id: str, tool: str, refs: dict[str, _Commit], name: str) -> Run:
+        worktree = self.worktrees.pop(name, None)
         baseline, result = refs.get("baseline"), refs.get("result")
         first = baseline or result
         created = first.time if first else worktree.created if worktree else 0
-        run = replace(new(run_id, tool, created, worktree), state="interrupted")
+        run = replace(self._new(run_id, tool, created, worktree), state="interrupted")
         if baseline:
             scaffold = baseline.id if tool == bonsai.TOOL else None
             head = next(iter(baseline.parents), None)
@@ -66,38 +68,36 @@ def runs_of(
             run = replace(run, state="ready", result=Result(result.tree, tip))
         return run
 
-    bonsai_refs = _refs_by_run(git, bonsai.REFS)
-    bonsai_ids = [*bonsai_refs, *(point.id for point in own_points if point.state not in CLOSED)]
-    bonsai_ids += [
-        name
-        for name, worktree in worktrees.items()
-        if linked.tool_of(worktree.path, places) == bonsai.TOOL and VALID_ID.fullmatch(name)
-    ]
-    for run_id in dict.fromkeys(bonsai_ids):
-        run = from_refs(run_id, bonsai.TOOL, bonsai_refs.get(run_id, {}), run_id)
-        yield with_record(_as_bonsai_has_it(git, run, database), recorded.get(run_id))
+    def _bonsais(self, database: bonsai.Database, points: Iterable[bonsai.Point]) -> Iterator[Run]:
+        refs = _refs_by_run(self.git, bonsai.REFS)
+        ids = [*refs, *(point.id for point in points if point.state not in CLOSED)]
+        for name, worktree in self.worktrees.items():
+            tool = linked.tool_of(worktree.path, self.places)
+            ids += [name] if tool == bonsai.TOOL and VALID_ID.fullmatch(name) else []
+        for run_id in dict.fromkeys(ids):
+            run = self._from_refs(run_id, bonsai.TOOL, refs.get(run_id, {}), run_id)
+            yield with_record(_as_bonsai_has_it(self.git, run, database), self.recorded.get(run_id))
 
-    our_refs = _refs_by_run(git, OUR_REFS)
-    for run_id in dict.fromkeys([*our_refs, *recorded]):
-        record, name = recorded.get(run_id), worktree_name(run_id)
-        if record and record.tool != OURS:
-            continue
-        if record and record.is_ours and record.repository == repository:
-            worktrees.pop(name, None)
-            yield record
-        elif "baseline" in our_refs.get(run_id, ()):
-            run = from_refs(run_id, OURS, our_refs[run_id], name)
-            run = replace(run, worktree=run.worktree or worktree_of(run_id))
-            if run.worktree and is_alive(run.worktree.parent):
-                run = replace(run, state="running")
-            note = "Its record is lost or in another data folder, so it is shown from its refs."
-            yield with_record(replace(run, notes=(note,)), record)
+    def _ours(self) -> Iterator[Run]:
+        refs = _refs_by_run(self.git, OUR_REFS)
+        for run_id in dict.fromkeys([*refs, *self.recorded]):
+            record, name = self.recorded.get(run_id), worktree_name(run_id)
+            if record and record.is_ours and record.repository == self.git.repository:
+                self.worktrees.pop(name, None)
+                yield record
+            elif "baseline" in refs.get(run_id, ()) and (not record or record.tool == OURS):
+                run = self._from_refs(run_id, OURS, refs[run_id], name)
+                run = replace(run, worktree=run.worktree or worktree_of(run_id))
+                if run.worktree and is_alive(run.worktree.parent):
+                    run = replace(run, state="running")
+                yield with_record(replace(run, notes=(_FROM_REFS,)), record)
 
-    for worktree in worktrees.values():
-        run = new(worktree.id, linked.tool_of(worktree.path, places), worktree.created, worktree)
-        if (worktree.git_dir / "locked").exists():
-            run = replace(run, notes=("Its tool has locked it, and may still be working in it.",))
-        yield with_record(run, recorded.get(run.id))
+    def _unclaimed(self) -> Iterator[Run]:
+        for found in self.worktrees.values():
+            run = self._new(found.id, linked.tool_of(found.path, self.places), found.created, found)
+            if (found.git_dir / "locked").exists():
+                run = replace(run, notes=(_LOCKED,))
+            yield with_record(run, self.recorded.get(run.id))
 
 
 def _refs_by_run(git: Git, root: str) -> dict[str, dict[str, _Commit]]:
