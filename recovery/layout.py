@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -18,6 +19,14 @@ FINISHED = (*CLOSED, "pruning")
 
 def runs_folder() -> Path:
     return system.data_folder().resolve() / "recovery"
+
+
+def home_of(variable: str, default: str) -> Path:
+    return Path(os.environ.get(variable) or default).expanduser().resolve()
+
+
+def bonsai_home() -> Path:
+    return home_of("BONSAI_HOME", "~/.bonsai")
 
 
 def run_folders() -> list[Path]:

@@ -1,4 +1,4 @@
-"""The doctor's check of git. It must be quick, so it reads states and asks git nothing more."""
+"""The doctor's check of git. It must be quick, so it starts git only if a run waits."""
 
 from __future__ import annotations
 
@@ -10,16 +10,12 @@ from pathlib import Path
 from ...store.checks import Check
 from ...store.text import counted
 from .. import layout
-from ..git import linked, version
-from ..runs import bonsai
 
 _SEE = "see `storemend recovery list --all`"
 
 
 def git_check(folder: Path) -> Check:
     """Only the worktree commands need git, so its lack fails only where a run is waiting."""
-    installed = version.installed()
-    shortfall = version.shortfall(installed)
     states = _states()
     waiting = sorted(name for name, state in states.items() if _awaits_decision(state))
     notes = []
@@ -28,13 +24,14 @@ def git_check(folder: Path) -> Check:
         notes.append(f"{counted(len(waiting), 'run')} {verb} a decision: {_SEE}")
     if others := _other_worktrees(folder, states):
         notes.append(f"{counted(others, 'linked worktree')} may hold unmerged work: {_SEE}")
+    installed, shortfall, summary, advice = None, None, "no run awaits a decision", None
+    if waiting:
+        from ..git import version
+
+        shortfall = version.shortfall(installed := version.installed())
+        summary, advice = shortfall or f"git {installed}", shortfall and version.INSTALL
     details = {"version": installed, "awaiting_decision": waiting}
-    if shortfall and waiting:
-        return Check("git", "Git", False, shortfall, version.INSTALL, tuple(notes), details=details)
-    summary = (
-        f"{shortfall}; only `storemend recovery` needs it" if shortfall else f"git {installed}"
-    )
-    return Check("git", "Git", True, summary, notes=tuple(notes), details=details)
+    return Check("git", "Git", not shortfall, summary, advice, tuple(notes), details=details)
 
 
 def _awaits_decision(state: str) -> bool:
@@ -43,7 +40,11 @@ def _awaits_decision(state: str) -> bool:
 
 def _states() -> dict[str, str]:
     """Of Bonsai's runs and of all that have a record of ours. Either side may close a run."""
-    states = {point.id: point.state for point in bonsai.Database.read().points.values()}
+    states = {}
+    if os.path.exists(layout.bonsai_home()):
+        from ..runs.bonsai import Database
+
+        states = {point.id: point.state for point in Database.read().points.values()}
     with suppress(OSError):
         for folder in layout.run_folders():
             if _awaits_decision(states.get(folder.name, "")) and (state := _recorded(folder)):
@@ -67,6 +68,10 @@ def _other_worktrees(folder: Path, known: dict[str, str]) -> int:
     with suppress(OSError):
         for top in (start := folder.resolve(), *start.parents):
             if os.path.exists(link := top / ".git"):
+                if link.is_dir() and not (link / "worktrees").exists():
+                    break
+                from ..git import linked
+
                 git_dir = linked.pointed_at(link) or link
                 return sum(
                     found.path != top

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..layout import OURS, runs_folder
+from ..layout import OURS, bonsai_home, home_of, runs_folder
 
 PLAIN = "git"
 """The tool of a worktree that is in no agent's place."""
@@ -56,20 +56,12 @@ def registered(repository: Path) -> list[Worktree]:
     return [Worktree(link.parent, path.parent) for link in links if (path := pointed_at(link))]
 
 
-def _home_of(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or default).expanduser().resolve()
-
-
-def bonsai_home() -> Path:
-    return _home_of("BONSAI_HOME", "~/.bonsai")
-
-
 def tool_places() -> dict[Path, str]:
     return {
         runs_folder(): OURS,
         bonsai_home() / "worktrees": "bonsai",
-        _home_of("CODEX_HOME", "~/.codex") / "worktrees": "codex",
-        _home_of("XDG_DATA_HOME", "~/.local/share") / "opencode/worktree": "opencode",
+        home_of("CODEX_HOME", "~/.codex") / "worktrees": "codex",
+        home_of("XDG_DATA_HOME", "~/.local/share") / "opencode/worktree": "opencode",
         Path.home().resolve() / ".claude-worktrees": "claude-code",
         Path.home().resolve() / ".cursor/worktrees": "cursor",
     }

@@ -10,8 +10,7 @@ from typing import NamedTuple
 import apsw
 
 from ...store.errors import StoreBusyError, StoremendError
-from ..git.linked import bonsai_home
-from ..layout import CLOSED, VALID_ID
+from ..layout import CLOSED, VALID_ID, bonsai_home
 
 TOOL = "bonsai"
 REFS = "refs/bonsai/recovery"

@@ -28,7 +28,7 @@ def test_a_lack_of_git_fails_only_where_a_run_is_waiting(source, home, monkeypat
     with monkeypatch.context() as patch:
         patch.setenv("PATH", os.devnull)
         check = git_check(Path())
-        assert check.ok and "only `storemend recovery` needs it" in check.summary
+        assert check.ok and check.summary == "no run awaits a decision"
     run(source, "true")
     write(home, {"bin/git": "#!/bin/sh\necho git version 2.34.1\n"})
     (home / "bin/git").chmod(0o755)
@@ -38,11 +38,14 @@ def test_a_lack_of_git_fails_only_where_a_run_is_waiting(source, home, monkeypat
     assert "Install git 2.38" in check.next_action
 
 
-def test_with_no_runs_the_check_leaves_the_package_unloaded(source):
+def test_with_no_runs_the_check_starts_no_git_and_leaves_the_package_unloaded(source, home):
+    write(home, {"bin/git": f"#!/bin/sh\n: > {home}/started\n"})
+    (home / "bin/git").chmod(0o755)
     script = (
         "import sys, pathlib; from storemend.recovery.commands.doctor import git_check;"
         "git_check(pathlib.Path()); print(*sorted(m for m in sys.modules if '.recovery.' in m))"
     )
-    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=source, text=True)
-    modules = {name.rpartition(".")[2] for name in loaded.split()} - {"commands", "git", "runs"}
-    assert modules == {"bonsai", "doctor", "layout", "linked", "version"}
+    environment = os.environ | {"PATH": str(home / "bin")}
+    loaded = subprocess.check_output([sys.executable, "-c", script], cwd=source, env=environment)
+    modules = {name.rpartition(b".")[2] for name in loaded.split()}
+    assert modules == {b"commands", b"doctor", b"layout"} and not (home / "started").exists()
