@@ -33,19 +33,28 @@ def _emit(report: object, **changed: object) -> None:
 
 @click.group("recovery")
 def command() -> None:
-    """Find an agent run's changes in git worktrees, and merge or keep them safely.
+    """Find, merge or keep work left in git worktrees.
 
-    An ID may be shortened to any unique prefix.
+    An ID may be shortened to any unique prefix, or be the name of a worktree's folder.
+
+    \b
+    Examples:
+      storemend recovery list --all
+      storemend recovery keep 3f2a rescued
     """
 
 
 @command.command(context_settings={"allow_interspersed_args": False})
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True)
 def run(words: tuple[str, ...]) -> None:
-    """Run a command in a worktree of its own, and capture what it changes.
+    """Run a command in a worktree of its own.
 
     The worktree starts with your staged, unstaged and untracked state, and your own working
     tree is not changed. Exits with the command's status.
+
+    \b
+    Example:
+      storemend recovery run -- sh -c 'echo hello > greeting.txt'
     """
     from ..recovery.commands.child import CannotStartError
     from .main import report
@@ -63,7 +72,15 @@ def run(words: tuple[str, ...]) -> None:
 @all_option
 @json_option
 def list_runs(everywhere: bool, as_json: bool) -> None:
-    """Show our runs, Bonsai's, and any other worktree with unmerged work. Changes nothing."""
+    """Find work that awaits a decision.
+
+    Shows our runs, Bonsai's, other worktrees with unmerged work, and commits that no branch
+    holds. Changes nothing.
+
+    \b
+    Example:
+      storemend recovery list --all
+    """
     listing = recovery.list_recoveries(HERE, everywhere=everywhere)
     if as_json:
         _emit(listing)
@@ -77,7 +94,14 @@ def list_runs(everywhere: bool, as_json: bool) -> None:
 @deletions_option
 @json_option
 def inspect(run_id: str, patch: bool, with_deletions: bool, as_json: bool) -> None:
-    """Show what a run changed, and whether a merge would succeed now. Changes nothing."""
+    """Show what a run changed.
+
+    Also says whether a merge would succeed now. Changes nothing.
+
+    \b
+    Example:
+      storemend recovery inspect 3f2a --patch
+    """
     found = recovery.inspect_recovery(HERE, run_id, patch=patch, with_deletions=with_deletions)
     if as_json:
         _emit(found, patch=None if found.patch is None else os.fsdecode(found.patch))
@@ -91,7 +115,14 @@ def inspect(run_id: str, patch: bool, with_deletions: bool, as_json: bool) -> No
 @deletions_option
 @json_option
 def merge(run_id: str, three_way: bool, with_deletions: bool, as_json: bool) -> None:
-    """Apply a run's result to the source's working tree, leaving its index alone."""
+    """Apply a run's changes to your files.
+
+    Your index and HEAD are left alone, and the files that it replaces are kept.
+
+    \b
+    Example:
+      storemend recovery merge 3f2a
+    """
     outcome = recovery.merge_recovery(
         HERE, run_id, three_way=three_way, with_deletions=with_deletions
     )
@@ -104,7 +135,14 @@ def merge(run_id: str, three_way: bool, with_deletions: bool, as_json: bool) -> 
 @deletions_option
 @json_option
 def keep(run_id: str, branch: str | None, with_deletions: bool, as_json: bool) -> None:
-    """Save a run's result as a new branch, by default storemend/ID."""
+    """Save a run's work as a new branch.
+
+    The branch is storemend/ID unless you name one. Your files are not changed.
+
+    \b
+    Example:
+      storemend recovery keep 3f2a rescued
+    """
     outcome = recovery.keep_recovery(HERE, run_id, branch, with_deletions=with_deletions)
     (_emit if as_json else show.kept)(outcome)
 
@@ -113,7 +151,14 @@ def keep(run_id: str, branch: str | None, with_deletions: bool, as_json: bool) -
 @id_argument
 @json_option
 def discard(run_id: str, as_json: bool) -> None:
-    """Close a run without using its result. Nothing is deleted."""
+    """Close a run, deleting nothing.
+
+    It can still be merged or kept, until it is pruned.
+
+    \b
+    Example:
+      storemend recovery discard 3f2a
+    """
     (_emit if as_json else show.discarded)(recovery.discard_recovery(HERE, run_id))
 
 
@@ -134,7 +179,14 @@ def prune(
     drop_commits: bool,
     as_json: bool,
 ) -> None:
-    """Delete what closed runs have kept. This cannot be undone."""
+    """Free the space of closed runs, for good.
+
+    Lists what will go, and asks first. This cannot be undone.
+
+    \b
+    Example:
+      storemend recovery prune --dry-run
+    """
     plan = recovery.plan_prune(HERE, run_ids, everywhere=everywhere, drop_commits=drop_commits)
     doomed = plan.runs
     ids = [run.id for run in doomed]

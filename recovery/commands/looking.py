@@ -10,6 +10,7 @@ from ...store.errors import StoremendError, explained
 from ..git import trees
 from ..git.concurrency import Crew
 from ..git.git import Git, opened, require_git
+from ..git.linked import PLAIN
 from ..layout import CLOSED
 from ..reports import Inspection, Listing, Recovery
 from ..runs import commits, discovery
@@ -25,7 +26,7 @@ from .merging import choose, no_source
 def list_recoveries(folder: Path, *, everywhere: bool = False) -> Listing:
     """The runs of the repository that holds `folder`: open ones first, then newest first."""
     require_git()
-    found = discovery.in_scope(folder, everywhere=everywhere)
+    found = discovery.in_scope(folder, everywhere=everywhere, dangling=True)
     runs = sorted(found.runs, key=lambda run: -run.created)
     with ExitStack() as stack:
         crew = Crew()
@@ -33,13 +34,24 @@ def list_recoveries(folder: Path, *, everywhere: bool = False) -> Listing:
             path: stack.enter_context(opened(path, looking=True, crew=crew))
             for path in {run.repository for run in runs}
         }
-        listed = [r for r in crew.map(lambda run: _listed(gits[run.repository], run), runs) if r]
+        seen = [s for s in crew.map(lambda run: _listed(gits[run.repository], run), runs) if s]
+    # A folder that git has lost track of may stand on a commit that dangles.
+    in_folders = {(found.source, tip) for found, tip in seen if found.path}
+    listed = [
+        found
+        for found, tip in seen
+        if not _is_dangling(found) or (found.source, tip) not in in_folders
+    ]
     listed.sort(key=lambda recovery: recovery.state in CLOSED)
     return Listing(tuple(listed), tuple(found.warnings))
 
 
-def _listed(git: Git, run: Run) -> Recovery | None:
-    """None for a worktree that holds no work."""
+def _is_dangling(found: Recovery) -> bool:
+    return (found.tool, found.path, found.state) == (PLAIN, None, "ready")
+
+
+def _listed(git: Git, run: Run) -> tuple[Recovery, str | None] | None:
+    """The report and its last commit. None for a worktree that holds no work."""
     settled = run.state not in ("running", "interrupted") and (run.is_ours or run.state == "ready")
     try:
         with explained():
@@ -51,10 +63,10 @@ def _listed(git: Git, run: Run) -> Recovery | None:
                 result = observe(git, run, briefly=True)
             left = commits.left_behind(git, run, result) if _has_moved(run, result) else ()
     except StoremendError as error:
-        return describe(replace(run, notes=(*run.notes, f"It cannot be read: {error}")), None)
+        return describe(replace(run, notes=(*run.notes, f"It cannot be read: {error}")), None), None
     if result and not run.start and not run.result and not _holds_work(git, result):
         return None
-    return describe(run, result, left)
+    return describe(run, result, left), result.tip if result else None
 
 
 def _has_moved(run: Run, result: Result | None) -> bool:

@@ -11,6 +11,7 @@ from ..layout import OURS, bonsai_home, home_of, runs_folder
 
 PLAIN = "git"
 """The tool of a worktree that is in no agent's place."""
+CLAUDES = ".claude/worktrees"
 _DEEPEST = 3
 
 
@@ -27,7 +28,8 @@ class Worktree(NamedTuple):
 
     @property
     def created(self) -> float:
-        return (self.git_dir / "gitdir").stat().st_mtime
+        marks = (self.path / ".git", self.git_dir / "gitdir", self.path)
+        return next((mark.stat().st_mtime for mark in marks if os.path.exists(mark)), 0)
 
 
 def pointed_at(link: Path) -> Path | None:
@@ -62,13 +64,15 @@ def tool_places() -> dict[Path, str]:
         bonsai_home() / "worktrees": "bonsai",
         home_of("CODEX_HOME", "~/.codex") / "worktrees": "codex",
         home_of("XDG_DATA_HOME", "~/.local/share") / "opencode/worktree": "opencode",
+        (Path.home() / CLAUDES).resolve(): "claude-code",
+        home_of("CLAUDE_CONFIG_DIR", "~/.claude") / "worktrees": "claude-code",
         Path.home().resolve() / ".claude-worktrees": "claude-code",
         Path.home().resolve() / ".cursor/worktrees": "cursor",
     }
 
 
 def tool_of(path: Path, places: dict[Path, str]) -> str:
-    if "/.claude/worktrees/" in str(path):
+    if f"/{CLAUDES}/" in path.as_posix():
         return "claude-code"
     return next((tool for place, tool in places.items() if path.is_relative_to(place)), PLAIN)
 

@@ -88,7 +88,7 @@ def _notes(run: Run, result: Result | None, *, gone: bool) -> list[str]:
         )
     if not run.began and run.state != "running":
         notes.append("It was stopped before its command began.")
-    elif gone and run.began and run.state not in FINISHED:
+    elif gone and (run.worktree or run.start) and run.began and run.state not in FINISHED:
         notes.append("Its folder is gone: only what was captured, committed or staged is left.")
     if run.half_merged:
         notes.append(f"A merge stopped halfway; `{run.step('merge')}` finishes it.")
@@ -99,7 +99,7 @@ def _notes(run: Run, result: Result | None, *, gone: bool) -> list[str]:
     unseen = (*result.ignored, *result.inner_repositories) if result else ()
     if unseen and result and result.size and not result.size.files and not gone:
         notes.append(f"Git sees no change, but its folder holds {some(unseen)}.")
-    if result and result.unindexed:
+    if result and result.unindexed and run.git_dir:
         notes.append("Git's index of it is lost or damaged, so what was only staged is not known.")
     if result and result.conflicts:
         notes.append(f"It has unresolved conflicts in {some(result.conflicts)}.")

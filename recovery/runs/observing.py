@@ -7,10 +7,10 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from ..git import reflogs, snapshots, trees
+from ..git import reflogs, snapshots, trees, unreachable
 from ..git.git import Checkout, Git, GitError, try_locate
 from ..git.linked import pointed_at
-from . import sweeps
+from . import dangling, sweeps
 from .runs import Result, Run
 
 _MOST_IGNORED = 200
@@ -110,6 +110,14 @@ def _from_folder(git: Git, run: Run, folder: Path, inside: Git | None, briefly: 
             if _opens(inside):
                 raise
     tip = _last_tip(git, run, inside)
+    if not (tip or inside or run.result or run.start):
+        files = _standing_on(git, run, folder, git.resolve("HEAD")).tree
+        also = dangling.Search(git).whole_tips()
+        tip = unreachable.nearest(git, files, since=run.created, also=also)
+    return _standing_on(git, run, folder, tip)
+
+
+def _standing_on(git: Git, run: Run, folder: Path, tip: str | None) -> Result:
     stand_in = snapshots.stand_in(git.at(git.repository, folder), tip or "")
     stand_in.read("read-tree", tip or "--empty", index=stand_in.git_dir / "index")
     return replace(_from_checkout(stand_in, run, briefly=True), unindexed=True)
@@ -160,6 +168,6 @@ def _from_index(git: Git, run: Run, inside: Git) -> Result:
         staged = trees.edited(git, staged, {c.path: c.new for c in trees.parse_changes(raw)})
     elif run.result and run.result.tip == tip:
         return replace(run.result, unindexed=True)
-    tree = sweeps.last_known(git, run, staged)
+    tree = sweeps.last_known(git, run, staged, tip)
     unversioned = run.result.unversioned if run.result else ()
     return Result(tree, tip, staged, unversioned=unversioned, unindexed=unindexed)

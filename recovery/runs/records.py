@@ -106,6 +106,7 @@ def with_record(run: Run, recorded: Run | None) -> Run:
         run,
         state=recorded.state if settled and run.state != "running" else run.state,
         source=recorded.source if recorded.merge else run.source,
+        notes=() if settled and not run.worktree and not run.start else run.notes,
         start=run.start or recorded.start,
         result=recorded.result or run.result,
         merge=recorded.merge,

@@ -21,15 +21,19 @@ def is_sweep(*, missing: int, total: int, damaged: bool) -> bool:
     return damaged or missing >= min(_MANY, total) or (missing > 1 and missing * 4 >= total)
 
 
-def last_known(git: Git, run: Run, staged: str) -> str:
+def last_known(git: Git, run: Run, staged: str, tip: str | None) -> str:
     """The run's files without a look at its folder: the capture, and what was staged since."""
+    # Git writes an empty index where it finds none, which reads as if all had been deleted.
+    emptied = staged == trees.object_id("tree", b"", staged)
     if run.result:
         known, since = run.result.tree, run.result.staged or staged
     elif run.start and run.tool == OURS:
         known = trees.tree_of(git, run.start.baseline)
         since = run.start.staged or trees.tree_of(git, run.start.head)
     else:
-        return staged
+        return trees.tree_of(git, tip) if emptied else staged
+    if emptied:
+        return known
     return trees.edited(git, known, {c.path: c.new for c in trees.changes(git, since, staged)})
 
 
@@ -37,7 +41,11 @@ def unswept(git: Git, run: Run, folder: Path, result: Result) -> Result:
     """The result, with the files put back whose deletion nothing shows to be the run's own."""
     # Without an index, `staged` is only the last commit, and says nothing newer than a capture.
     stale = result.unindexed and run.result and run.result.tip == result.tip
-    known = run.result.tree if run.result and stale else last_known(git, run, result.staged or "")
+    known = (
+        run.result.tree
+        if run.result and stale
+        else last_known(git, run, result.staged or "", result.tip)
+    )
     missing = _missing(git, folder, known, result.tree)
     emptied = _emptied_submodules(git, folder, known, result.tree)
     if not missing and not emptied:

@@ -1,22 +1,27 @@
-"""Piece a repository's runs together from records, Bonsai's rows, refs and linked worktrees."""
+"""Piece a repository's runs together from records, Bonsai's rows, refs and worktrees."""
 
 from __future__ import annotations
 
+import hashlib
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
-from ..git import linked
+from ..git import linked, misplaced, reflogs
 from ..git.git import Checkout, Git, try_locate
 from ..git.linked import Worktree
 from ..layout import CLOSED, OUR_REFS, OURS, VALID_ID, is_alive, worktree_name, worktree_of
-from . import bonsai
+from ..wording import some
+from . import bonsai, dangling
 from .records import with_record
 from .runs import Result, Run, Start
 
 _REF_FORMAT = "--format=%(refname) %(objectname) %(tree) %(committerdate:unix) %(parent)"
 _FROM_REFS = "Its record is lost or in another data folder, so it is shown from its refs."
+_UNLISTED = "Git no longer lists this worktree, so it is compared with the commit nearest to it."
 _LOCKED = "Its tool has locked it, and may still be working in it."
 
 
@@ -30,11 +35,23 @@ class _Commit(NamedTuple):
 class Traces:
     """One repository. A run claims its worktree, and each that is left is a run by itself."""
 
-    def __init__(self, git: Git, here: Checkout | None, recorded: dict[str, Run]) -> None:
+    def __init__(
+        self, git: Git, here: Checkout | None, recorded: dict[str, Run], folders: list[Path]
+    ) -> None:
         self.git, self.recorded, self.places = git, recorded, linked.tool_places()
         repository = git.repository
         main = try_locate(repository.parent if repository.name == ".git" else repository)
-        self.worktrees = {found.git_dir.name: found for found in linked.registered(repository)}
+        self.top = main.top if main else None
+        self.folders = [*folders, *(misplaced.folders_around(main.top) if main else ())]
+        registered = linked.registered(repository)
+        listed = {found.path for found in registered}
+        self.folders = [
+            f for f in dict.fromkeys(map(Path.resolve, self.folders)) if f not in listed
+        ]
+        self.worktrees = {
+            found.git_dir.name: misplaced.relocated(found, self.top, self.folders)
+            for found in registered
+        }
         # The user's own working tree is the source: never an agent's, even if they stand in it.
         self.sources = [
             checkout.top
@@ -44,7 +61,29 @@ class Traces:
         ]
 
     def runs(self, database: bonsai.Database, points: Iterable[bonsai.Point]) -> list[Run]:
-        return [*self._bonsais(database, points), *self._ours(), *self._unclaimed()]
+        runs = [*self._bonsais(database, points), *self._ours(), *self._unclaimed()]
+        runs += self._unlisted({run.worktree for run in runs})
+        return [*runs, *self._only_recorded({run.id for run in runs})]
+
+    def dangling(self, runs: list[Run], warnings: list[str]) -> Iterator[Run]:
+        """Runs for the commits that none of these runs shows."""
+        shown = [run.ref("history") for run in runs if run.start]
+        for run in runs:
+            if run.start and run.own_git_dir and run.own_git_dir.is_dir():
+                shown += reflogs.visited(self.git.at(run.own_git_dir))
+        search = dangling.Search(self.git, shown)
+        # A copy of a repository has the same commits, and runs of its own.
+        ending = hashlib.sha256(os.fsencode(self.git.repository)).hexdigest()[:4]
+        for tip, versions in search.work():
+            run = self._new(f"{tip.id[:10]}-{ending}", linked.PLAIN, tip.committed, None)
+            note = (
+                f'No branch holds its last commit, "{tip.subject}", so git will delete it in time.'
+            )
+            result = Result(tip.tree, tip.id, visited=(tip.id, *versions))
+            yield with_record(replace(run, result=result, notes=(note,)), self.recorded.get(run.id))
+        if search.broken:
+            names = some([f'{tip.id[:10]} "{tip.subject}"' for tip in search.broken])
+            warnings.append(f"in {self.git.repository}, git has deleted what came before {names}")
 
     def _new(self, run_id: str, tool: str, created: float, worktree: Worktree | None) -> Run:
         git_dir, path = worktree or (None, None)
@@ -98,6 +137,27 @@ class Traces:
             if (found.git_dir / "locked").exists():
                 run = replace(run, notes=(_LOCKED,))
             yield with_record(run, self.recorded.get(run.id))
+
+    def _unlisted(self, claimed: set[Path | None]) -> Iterator[Run]:
+        for folder in self.folders:
+            tool = linked.tool_of(folder, self.places)
+            found = misplaced.unregistered(self.git.repository, self.top, folder)
+            if found and folder not in claimed and folder != self.top and tool != OURS:
+                # Another worktree may have been given its entry's name since.
+                run = replace(self._new(found.id, tool, found.created, found), git_dir=None)
+                yield with_record(replace(run, notes=(_UNLISTED,)), self.recorded.get(run.id))
+
+    def _only_recorded(self, found: set[str]) -> Iterator[Run]:
+        """Other tools' runs of which just our capture is left, also in a renamed project."""
+        repository = self.git.repository
+        for run in self.recorded.values():
+            if run.id in found or run.tool == OURS:
+                continue
+            if run.repository == repository:
+                yield replace(run, git_dir=None)
+            elif not run.repository.is_dir() and self.git.resolve(run.ref("result")):
+                source = next(iter(self.sources), None)
+                yield replace(run, repository=repository, source=source, git_dir=None)
 
 
 def _refs_by_run(git: Git, root: str) -> dict[str, dict[str, _Commit]]:

@@ -1,4 +1,4 @@
-"""The page on worktrees runs as written, and names all that is promised."""
+"""The pages on worktrees run as written, and name all that is promised."""
 
 import json
 import re
@@ -11,7 +11,10 @@ from tests.recovery.scenes import listed, names_in, project, run
 from tests.support import storemend
 
 TESTS = Path(__file__).parents[1]
-PAGE = (TESTS.parent / "docs/worktrees.md").read_text()
+PAGE = "".join(
+    (TESTS.parent / "docs" / name).read_text()
+    for name in ("worktrees.md", "worktrees-reference.md")
+)
 
 
 def example(language):
@@ -37,7 +40,11 @@ def test_the_examples_run(monkeypatch):
 
 def test_every_command_option_and_public_name_is_there():
     for name, subcommand in command.commands.items():
-        (row,) = re.findall(rf"^\| `{name}\b.*", PAGE.partition("\n### ")[0], re.MULTILINE)
+        (row,) = re.findall(
+            rf"^\| `{name}\b.*",
+            PAGE.partition("\n## Commands")[2].partition("\n### ")[0],
+            re.MULTILINE,
+        )
         options = {word for parameter in subcommand.params for word in parameter.opts}
         assert {word for word in options if word[0] == "-"} - {"-v", "--verbose"} == set(
             re.findall(r"`(-[-\w]+)`", row)
@@ -53,3 +60,15 @@ def test_every_field_is_there_and_the_sample_record_has_them_all():
     stored = keys_in(json.loads(ended.path.with_name("record.json").read_text()))
     assert [key for key in printed | stored if f"`{key}`" not in PAGE] == []
     assert stored == keys_in(json.loads((TESTS / "recovery/record-version-1.json").read_text()))
+
+
+def test_each_commands_help_has_a_whole_summary_and_an_example_that_works(monkeypatch):
+    source = project()
+    monkeypatch.chdir(source)
+    overview = storemend("recovery", "--help").out
+    run_id = run(source, "echo new > new.txt").id
+    for name, subcommand in command.commands.items():
+        assert f" {subcommand.help.splitlines()[0]}\n" in overview
+        shown = storemend("recovery", name, "--help").out
+        (line,) = re.findall(rf"^ +storemend (recovery {name} .*)", shown, re.MULTILINE)
+        assert storemend(*shlex.split(line.replace("3f2a", run_id))).code == 0, line

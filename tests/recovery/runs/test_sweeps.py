@@ -72,6 +72,14 @@ def test_another_tools_swept_worktree_gives_what_was_committed_staged_or_is_left
     assert held(source) == expected
 
 
+@pytest.mark.parametrize("left", [{}, {"new.txt": "1\n"}])
+def test_an_empty_index_is_no_order_to_delete_everything(source, home, left):
+    git(source, "worktree", "add", "-q", "--detach", "--no-checkout", home / "theirs")
+    git(home / "theirs", "read-tree", "--empty")
+    write(home / "theirs", left)
+    assert [c.path for c in recovery.merge_recovery(source, "theirs").changes] == list(left)
+
+
 def test_outputs_whose_ignore_rules_were_swept_stay_off_the_branch(source):
     ended = run(source, "echo new > new.txt; echo secret > key.log")
     sweep(ended.path, (".git", "key.log"))
