@@ -67,7 +67,7 @@ def _last_tip(git: Git, run: Run, inside: Git | None) -> str | None:
     """Where a worktree stood, when git cannot open it."""
     if inside:
         with suppress(GitError):
-            if head := inside.resolve("HEAD"):
+            if head := inside.resolve("HEAD^{commit}"):
                 return head
         if heads := reflogs.heads(inside):
             return heads[0]
@@ -124,9 +124,11 @@ def _standing_on(git: Git, run: Run, folder: Path, tip: str | None) -> Result:
 
 
 def _opens(inside: Git) -> bool:
-    """A crash can leave a worktree's HEAD or index empty."""
+    """A crash can leave a worktree's HEAD or index empty, or lose the commit that HEAD names."""
     inside = snapshots.untouched(inside)
-    return not inside.call("ls-files", index=inside.git_dir / "index", accept=(0, 128)).returncode
+    if inside.call("ls-files", index=inside.git_dir / "index", accept=(0, 128)).returncode:
+        return False
+    return inside.resolve("HEAD") == inside.resolve("HEAD^{commit}")
 
 
 def _from_checkout(git: Git, run: Run, briefly: bool) -> Result:

@@ -113,7 +113,7 @@ def test_a_folder_that_git_has_forgotten_is_still_read(source):
 
 def test_a_moved_repository_finds_its_runs(source):
     ended = run(source, "echo 1 > new.txt")
-    moved = source.rename(source.with_name("moved"))
+    moved = source.rename(Path.home() / "moved")
     with pytest.raises(StoremendError, match="is gone") as refusal:
         recovery.merge_recovery(Path.home(), ended.id)
     assert str(ended.path) in refusal.value.next_action
