@@ -28,7 +28,7 @@ class Carved(NamedTuple):
     whole: list[Cell]
     cut: list[Cell]
     """Cells that run into the damage."""
-    remnants: list[Cell]
+    maybe_freed: list[Cell]
     """Whole cells inside what looks like a freeblock, which may be an old look."""
 
 

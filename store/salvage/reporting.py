@@ -32,23 +32,23 @@ def _plain(values: Sequence[Value], encoding: str) -> KeyValues:
 
 
 def table_reports(
-    seen: Examination,
+    exam: Examination,
     plan: Plan,
     built: Built,
     set_aside: Counter[Table | None],
 ) -> tuple[TableReport, ...]:
     def bound(key: Key) -> KeyValues | None:
-        return None if key is None else _plain(values_of_key(key), seen.image.encoding)
+        return None if key is None else _plain(values_of_key(key), exam.image.encoding)
 
     reports = []
-    for walk in seen.walks:
-        table, load = walk.tree, plan.loads[walk.tree]
+    for scan in exam.scans:
+        table, load = scan.tree, plan.loads[scan.tree]
         assert isinstance(table, Table)
         internal = table.shadow_of and table.name != f"{table.shadow_of}_content"
-        if (internal or table.name.startswith("sqlite_")) and not walk.hit:
+        if (internal or table.name.startswith("sqlite_")) and not scan.damaged:
             continue
         saved, open_ranges = built.saved.get(table, 0), gaps(load)
-        listed = rows_by_index(seen, table)
+        listed = rows_by_index(exam, table)
         lost = 0 if not open_ranges else None
         if open_ranges and listed is not None and listed >= saved:
             lost = 0 if listed == saved else max(0, listed - saved - set_aside[table])
@@ -66,16 +66,16 @@ def table_reports(
                 lost_ranges=tuple(KeyRange(bound(g.after), bound(g.before)) for g in open_ranges),
                 orphans=built.orphans[table.name],
                 filled_from_backup=len(built.amendments.filled[table]),
-                invented=tuple(_plain(key, seen.image.encoding) for key in invented),
+                invented=tuple(_plain(key, exam.image.encoding) for key in invented),
             )
         )
     return tuple(reports)
 
 
 def schema_state(
-    seen: Examination, plan: Plan
+    exam: Examination, plan: Plan
 ) -> Literal["intact", "recovered", "partial", "donor", "none"]:
-    schema = seen.schema
+    schema = exam.schema
     if not schema.damaged:
         return "intact"
     if not schema.catalog.entries:
@@ -94,8 +94,8 @@ def wal_report(source: Source) -> WalReport | None:
     return WalReport(source.wal.commits, source.wal.commits_lost, None)
 
 
-def notes(seen: Examination, header_from_donor: bool) -> list[str]:
-    image, header, said = seen.image, seen.image.header, []
+def notes(exam: Examination, header_from_donor: bool) -> list[str]:
+    image, header, said = exam.image, exam.image.header, []
     if not header.front_sound:
         mode = "WAL" if header.wal_mode else "rollback"
         said.append(f"the header is damaged: page size {image.page_size} and {mode} mode inferred")
@@ -113,11 +113,11 @@ def notes(seen: Examination, header_from_donor: bool) -> list[str]:
             f"pages reserve {header.reserved} bytes; if the app keeps checksums there, "
             "it must VACUUM with their verification off"
         )
-    if seen.schema.damaged and not seen.schema.donor and seen.schema.catalog.entries:
+    if exam.schema.damaged and not exam.schema.donor and exam.schema.catalog.entries:
         said.append("the schema was damaged, so a table, index, view or trigger may be missing")
-    said += [f"the definition of {e.name} does not parse" for e in seen.schema.catalog.rejected]
-    if seen.matched_by_order:
-        names = ", ".join(seen.matched_by_order)
+    said += [f"the definition of {e.name} does not parse" for e in exam.schema.catalog.rejected]
+    if exam.matched_by_order:
+        names = ", ".join(exam.matched_by_order)
         said.append(f"check {names}: only their order told them from tables of the same shape")
     return said
 
@@ -130,15 +130,19 @@ def _runs(pages: Iterable[int], last: int) -> tuple[tuple[int, int], ...]:
     return tuple(runs)
 
 
-def page_map(seen: Examination, placement: Placement) -> PageMap:
-    image, walks = seen.image, seen.survey.walks.values()
-    holes = [hole.page for walk in walks for hole in walk.holes]
+def page_map(exam: Examination, placement: Placement) -> PageMap:
+    image, scans = exam.image, exam.survey.scans.values()
+    holes = [hole.page for scan in scans for hole in scan.holes]
     claimed = image.header.page_count if image.header.back_sound else 0
     count = max(
         image.page_count, claimed if any(image.page_count < p <= claimed for p in holes) else 0
     )
-    put_back = {find.ref >> 20 for finds in placement.finds.values() for find in finds}
-    damaged = {*holes, *placement.torn, *(page for walk in walks for page in walk.doubts)}
+    put_back = {
+        candidate.ref >> 20
+        for candidates in placement.candidates.values()
+        for candidate in candidates
+    }
+    damaged = {*holes, *placement.torn, *(page for scan in scans for page in scan.rejected_cells)}
     damaged |= set() if image.header.front_sound and image.header.back_sound else {1}
     runs = _runs(damaged, image.page_count)
     return PageMap(
@@ -146,5 +150,5 @@ def page_map(seen: Examination, placement: Placement) -> PageMap:
         count,
         (*runs, (image.page_count + 1, count)) if count > image.page_count else runs,
         _runs(put_back - damaged, count),
-        _runs(seen.freelist.pages - damaged, image.page_count),
+        _runs(exam.freelist.pages - damaged, image.page_count),
     )

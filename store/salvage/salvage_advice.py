@@ -64,7 +64,7 @@ def next_action(report: Salvage, source: FileSet, size: int, unfilled: bool) -> 
 
 
 def way_back(report: Salvage, store: Path) -> str | None:
-    """How the salvage of a file that was moved aside gets to its app."""
+    """How the salvage of a quarantine gets to its app."""
     if store == report.source or not report.verified:
         return None
     if store.exists():

@@ -175,9 +175,9 @@ class _Job:
     ) -> None:
         self._lenders, self._options = lenders, options
         self._source, self._opened, self._progress = source, opened, progress
-        if not opened.seen:
+        if not opened.exam:
             raise self._nothing()
-        self._seen: Examination = opened.seen
+        self._exam: Examination = opened.exam
 
     def _nothing(self) -> NothingToSalvageError:
         main, seems = self._source.main, "is missing"
@@ -191,7 +191,7 @@ class _Job:
 
     def _settle_header(self) -> bool:
         """Returns whether the donor had to supply the app's own fields."""
-        header, schema = self._seen.image.header, self._seen.schema
+        header, schema = self._exam.image.header, self._exam.schema
         if not header.front_sound:
             beside = self._source.wal.exists() or self._source.member("-shm").exists()
             header.wal_mode = beside or bool(schema.donor and schema.donor.wal_mode)
@@ -206,8 +206,8 @@ class _Job:
         return True
 
     def run(self, output: Path, aside_path: Path) -> Salvage:
-        seen, image, opened = self._seen, self._seen.image, self._opened
-        in_use = max(0, image.page_count - len(seen.freelist.pages)) * image.page_size
+        exam, image, opened = self._exam, self._exam.image, self._opened
+        in_use = max(0, image.page_count - len(exam.freelist.pages)) * image.page_size
         files.require_space(
             output.parent,
             int(min(in_use, self._source.size()) * _HEADROOM),
@@ -215,33 +215,33 @@ class _Job:
             + command("storemend", "salvage", self._source.main, "-o", "salvaged.db"),
         )
         from_donor = self._settle_header()
-        placement = place(seen, self._progress)
-        plan = make_plan(seen, placement)
+        placement = place(exam, self._progress)
+        plan = make_plan(exam, placement)
         report = partial(self._report, output, placement, plan, from_donor)
         files.step("write", output)
-        if reporting.schema_state(seen, plan) == "none":
+        if reporting.schema_state(exam, plan) == "none":
             with writing_aside(output, image.encoding) as by_shape:
                 by_shape.add_cells(image, plan.aside)
             if not by_shape.counts:
                 raise self._nothing()
-            built = Built(problems=verify(output, seen.schema.catalog)[0])
+            built = Built(problems=verify(output, exam.schema.catalog)[0])
             return replace(report(built, Counter()), rows_saved=by_shape.counts.total())
         stubs, backups = self._options.stub_parents, self._lenders.backups
-        amending = partial(amend, exam=seen, plan=plan, backups=backups, wants_stubs=stubs)
-        built = rebuild(seen, plan, output, amending, self._progress)
+        amending = partial(amend, exam=exam, plan=plan, backups=backups, wants_stubs=stubs)
+        built = rebuild(exam, plan, output, amending, self._progress)
         files.step("write", aside_path)
         with writing_aside(aside_path, image.encoding) as aside:
             aside.add_cells(image, plan.aside + built.refused)
             if opened.lost_commits:
                 aside.add_cells(opened.lost_commits, rows_of_lost_commits(opened))
             if self._options.mend and not built.problems:
-                lacks = lacks_of(seen, plan, built.refused)
+                lacks = lacks_of(exam, plan, built.refused)
                 evidence = evidence_of(lacks, built.amendments.filled)
                 taking = partial(self._set_aside, built, aside)
                 self._options.mend(
                     Unpublished(output, evidence, report(built, aside.counts), taking)
                 )
-                built.problems = verify(output, seen.schema.catalog)[0]
+                built.problems = verify(output, exam.schema.catalog)[0]
         if image.header.wal_mode:
             turn_to_wal_mode(output)
         return replace(report(built, aside.counts), aside=aside_path if aside.counts else None)
@@ -256,7 +256,7 @@ class _Job:
         where: str,
         *values: Any,
     ) -> int:
-        tree = next(t for t in self._seen.schema.catalog.tables if t.name.lower() == table.lower())
+        tree = next(t for t in self._exam.schema.catalog.tables if t.name.lower() == table.lower())
         taken = aside.take(db, tree, reason, where, *values)
         built.saved[tree] = max(0, built.saved[tree] - taken)
         return taken
@@ -270,9 +270,9 @@ class _Job:
         built: Built,
         set_aside: Counter[Table | None],
     ) -> Salvage:
-        seen, opened = self._seen, self._opened
-        schema = reporting.schema_state(seen, plan)
-        tables = reporting.table_reports(seen, plan, built, set_aside)
+        exam, opened = self._exam, self._opened
+        schema = reporting.schema_state(exam, plan)
+        tables = reporting.table_reports(exam, plan, built, set_aside)
         history = [table for table in tables if not table.name.startswith("sqlite_")]
         doubtful = schema in ("none", "partial") or opened.may_lack_commits or plan.notes
         return Salvage(
@@ -282,7 +282,7 @@ class _Job:
             verified=not built.problems,
             problems=tuple(built.problems),
             schema=schema,
-            schema_from=seen.schema.donor.path if seen.schema.donor else None,
+            schema_from=exam.schema.donor.path if exam.schema.donor else None,
             rows_saved=sum(t.rows_saved for t in history),
             rows_set_aside=set_aside.total(),
             lossless=not doubtful and not set_aside and all(t.lost == 0 for t in history),
@@ -293,9 +293,9 @@ class _Job:
             notes=(
                 *opened.notes,
                 *self._lenders.notes,
-                *reporting.notes(seen, from_donor),
+                *reporting.notes(exam, from_donor),
                 *plan.notes,
                 *built.amendments.notes,
             ),
-            pages=reporting.page_map(seen, placement),
+            pages=reporting.page_map(exam, placement),
         )

@@ -52,11 +52,11 @@ Amend = Callable[[apsw.Connection, list[Aside]], Amendments]
 """Adds rows from elsewhere, once the saved ones are in or have been refused."""
 
 
-def rebuild(seen: Examination, plan: Plan, output: Path, amend: Amend, progress: Progress) -> Built:
+def rebuild(exam: Examination, plan: Plan, output: Path, amend: Amend, progress: Progress) -> Built:
     """A table that SQLite objects to is loaded again row by row, so that it can refuse some."""
     careful: set[Table] = set()
     while True:
-        attempt = _Attempt(seen, plan, careful, progress)
+        attempt = _Attempt(exam, plan, careful, progress)
         attempt.write(output)
         objections = attempt.complete(output, amend) - careful
         if not objections:
@@ -87,11 +87,13 @@ def turn_to_wal_mode(output: Path) -> None:
 
 class _Attempt:
     def __init__(
-        self, seen: Examination, plan: Plan, careful: set[Table], progress: Progress
+        self, exam: Examination, plan: Plan, careful: set[Table], progress: Progress
     ) -> None:
-        self._seen, self._plan, self._careful, self._progress = seen, plan, careful, progress
-        self._catalog, self.built = seen.schema.catalog, Built()
-        changed = {tree.name for tree, load in plan.loads.items() if load.hit or tree in careful}
+        self._exam, self._plan, self._careful, self._progress = exam, plan, careful, progress
+        self._catalog, self.built = exam.schema.catalog, Built()
+        changed = {
+            tree.name for tree, load in plan.loads.items() if load.damaged or tree in careful
+        }
         self._changed = {name.lower() for name in changed}
         self._stale = virtual_rebuild.stale(self._catalog, changed)
         self._emptied = virtual_rebuild.to_empty(self._catalog, self._stale, changed)
@@ -100,16 +102,16 @@ class _Attempt:
         loads = self._plan.loads
         if isinstance(tree, Index):
             # Only the app can rebuild it, so it is carried over if it is still right.
-            whole = tree.needs_app and not loads[tree].hit and self._is_copied(tree.table)
+            whole = tree.needs_app and not loads[tree].damaged and self._is_copied(tree.table)
             table = loads[tree.table]
             agrees = whole and (tree.partial or loads[tree].in_place == table.in_place)
-            return agrees and not table.hit and not table.singles
+            return agrees and not table.damaged and not table.singles
         return tree not in self._careful and tree.name not in self._emptied
 
     def write(self, output: Path) -> None:
-        image, trees = self._seen.image, self._catalog.trees
+        image, trees = self._exam.image, self._catalog.trees
         with output.open("wb", buffering=2**20) as file:
-            writer = Writer(file, image, self._seen.survey.spills)
+            writer = Writer(file, image, self._exam.survey.spills)
             roots = {name: writer.reserve_root() for name in trees}
             for name, tree in trees.items():
                 self._progress(f"Writing {name}", writer.pages, image.page_count)
@@ -174,7 +176,7 @@ class _Attempt:
         return True
 
     def _insert(self, db: apsw.Connection, table: Table, ref: int) -> None:
-        image = self._seen.image
+        image = self._exam.image
         data, cells = image.cells(ref)
         for cell in reversed(cells):
             reason = "" if table.fits(image.types(cell, data)) else MISFIT
@@ -191,7 +193,9 @@ class _Attempt:
     def _mend_sequences(self, db: apsw.Connection) -> None:
         """A key that was once given out must not be given out again."""
         sequence = self._catalog.trees.get("sqlite_sequence")
-        for entry in self._catalog.entries if sequence and self._plan.loads[sequence].hit else ():
+        for entry in (
+            self._catalog.entries if sequence and self._plan.loads[sequence].damaged else ()
+        ):
             table = self._catalog.trees.get(entry.name)
             counts = re.search(r"\bAUTOINCREMENT\b", entry.sql or "", re.I)
             if counts and isinstance(table, Table) and table.rowid_alias:

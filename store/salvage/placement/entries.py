@@ -13,20 +13,20 @@ from ...fileformat.records import Value, decode
 from ...fileformat.trees import Index, Table
 from ..survey.examination import Examination
 from ..survey.identity import Rows, narrowed
-from ..survey.survey import Walk
+from ..survey.survey import Scan
 
 
 class Entries:
-    def __init__(self, exam: Examination, saved: dict[Table, Walk]) -> None:
+    def __init__(self, exam: Examination, saved: dict[Table, Scan]) -> None:
         """`saved`: the content that each table has in the output."""
         self._exam, self._image, self._saved = exam, exam.image, saved
 
     def of(self, index: Index) -> Iterator[list[Value]]:
-        walk = self._exam.survey.walks[index]
-        pages = (*self._reached[walk.number], *(self._strays[walk] if walk.holes else ()))
+        scan = self._exam.survey.scans[index]
+        pages = (*self._reached[scan.number], *(self._strays[scan] if scan.holes else ()))
         for page in pages:
             yield from self._read(index, Rows(*self._image.cells(leaf_ref(page))))
-        for hole in walk.holes:
+        for hole in scan.holes:
             data, node = self._image.node(hole.page)
             torn = not node or not self._image.format.is_sound(hole.page, data, node)
             if torn and any(data) and not self._exam.survey.owners[hole.page]:
@@ -50,7 +50,7 @@ class Entries:
         return pages
 
     @cached_property
-    def _strays(self) -> dict[Walk, list[int]]:
+    def _strays(self) -> dict[Scan, list[int]]:
         """A freed page lists deleted rows, so none is read unless every free page is known."""
         exam, found = self._exam, defaultdict(list)
         for page in exam.survey.unclaimed() if exam.freelist.complete else ():
@@ -63,16 +63,16 @@ class Entries:
                     found[owner].append(page)
         return found
 
-    def _owner(self, rows: Rows) -> Walk | None:
+    def _owner(self, rows: Rows) -> Scan | None:
         """The one damaged index that these could be entries of, going by the saved rows."""
-        walks = [walk for walk in self._exam.identity.fitting(rows.sample()) if walk.holes]
-        answers = {walk: self._agrees(walk, rows) for walk in walks}
-        walks = narrowed([walk for walk in walks if answers[walk] is not False], answers.get)
-        return walks[0] if len(walks) == 1 else None
+        scans = [scan for scan in self._exam.identity.fitting(rows.sample()) if scan.holes]
+        answers = {scan: self._agrees(scan, rows) for scan in scans}
+        scans = narrowed([scan for scan in scans if answers[scan] is not False], answers.get)
+        return scans[0] if len(scans) == 1 else None
 
-    def _agrees(self, walk: Walk, rows: Rows) -> bool | None:
+    def _agrees(self, scan: Scan, rows: Rows) -> bool | None:
         """With the first saved row that an entry names; None if they name none."""
-        index, image = walk.tree, self._image
+        index, image = scan.tree, self._image
         for entry in self._read(index, rows) if isinstance(index, Index) else ():
             assert isinstance(index, Index)
             if (key := index.row_key(entry)) is None:

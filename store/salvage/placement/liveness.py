@@ -5,57 +5,61 @@ from __future__ import annotations
 from ...fileformat.pages import is_whole_leaf
 from ..survey.examination import Examination
 from ..survey.identity import Rows
-from ..survey.survey import Walk
-from .finds import Find, best_without_overlap
+from ..survey.survey import Scan
+from .candidates import Candidate, best_without_overlap
 
 
 def sift(
-    seen: Examination, walk: Walk, finds: list[Find], stale: bool
-) -> tuple[list[Find], list[Find]]:
+    exam: Examination, scan: Scan, candidates: list[Candidate], stale: bool
+) -> tuple[list[Candidate], list[Candidate]]:
     """The believed and the doubted. `stale`: an out-of-date page of this table has been seen."""
-    believed = {find for find in finds if _is_live(seen, walk, find, stale)}
-    if walk.tree.by_rowid and len(believed) < len(finds):
-        unrefuted = [find for find in finds if find.listed is not False]
-        believed.update(_continuing(walk, best_without_overlap(unrefuted)[0], believed))
-    return [f for f in finds if f in believed], [f for f in finds if f not in believed]
+    believed = {candidate for candidate in candidates if _is_live(exam, scan, candidate, stale)}
+    if scan.tree.by_rowid and len(believed) < len(candidates):
+        unrefuted = [candidate for candidate in candidates if candidate.in_index is not False]
+        believed.update(_continuing(scan, best_without_overlap(unrefuted)[0], believed))
+    return [f for f in candidates if f in believed], [f for f in candidates if f not in believed]
 
 
-def _is_live(seen: Examination, walk: Walk, find: Find, stale: bool) -> bool:
-    if find.listed is False:
+def _is_live(exam: Examination, scan: Scan, candidate: Candidate, stale: bool) -> bool:
+    if candidate.in_index is False:
         return False
-    if find.expected and find.vouched and (find.sure or not stale):
+    if candidate.fills_hole and candidate.parent_agrees and (candidate.not_freed or not stale):
         return True
-    if find.expected and find.sure and not (stale and find.displaced):
+    if candidate.fills_hole and candidate.not_freed and not (stale and candidate.displaced):
         return True
-    if find.rows > 1:  # So far only a sample was looked up.
-        data, cells = seen.image.cells(find.ref, typed=False)
-        answers = {seen.identity.listed(walk, Rows(data, [cell])) for cell in cells}
-        find.listed = False if False in answers else True if True in answers else None
-    if find.listed is not None:
-        return find.listed and (find.expected or (find.sure and not find.foreign))
-    if find.expected:
-        return find.vouched or not stale
-    return find.sure and not (find.in_hole or find.displaced or stale)
+    if candidate.rows > 1:  # So far only a sample was looked up.
+        data, cells = exam.image.cells(candidate.ref, typed=False)
+        answers = {exam.identity.listed(scan, Rows(data, [cell])) for cell in cells}
+        candidate.in_index = False if False in answers else True if True in answers else None
+    if candidate.in_index is not None:
+        return candidate.in_index and (
+            candidate.fills_hole or (candidate.not_freed and not candidate.foreign)
+        )
+    if candidate.fills_hole:
+        return candidate.parent_agrees or not stale
+    return candidate.not_freed and not (candidate.in_hole or candidate.displaced or stale)
 
 
-def _continuing(walk: Walk, finds: list[Find], believed: set[Find]) -> list[Find]:
+def _continuing(
+    scan: Scan, candidates: list[Candidate], believed: set[Candidate]
+) -> list[Candidate]:
     """Leaves whose rowids carry on, without a gap, from live ones.
 
     Deleting a range starts by changing its first page, so no freed page begins just after a live
     row. One may end just before a live row, so on that side it takes two in a row.
     """
-    runs: list[list[Find]] = []
-    for find in finds:
-        if find not in believed and find.expected and is_whole_leaf(find.ref):
-            if not runs or runs[-1][-1].last + 1 != find.first:
+    runs: list[list[Candidate]] = []
+    for candidate in candidates:
+        if candidate not in believed and candidate.fills_hole and is_whole_leaf(candidate.ref):
+            if not runs or runs[-1][-1].last + 1 != candidate.first:
                 runs.append([])
-            runs[-1].append(find)
-    ends = {0, *(hole.low for hole in walk.holes), *(find.last for find in believed)}
-    starts = {find.first for find in believed}
-    starts |= {hole.high + 1 for hole in walk.holes if hole.high is not None}
+            runs[-1].append(candidate)
+    ends = {0, *(hole.low for hole in scan.holes), *(candidate.last for candidate in believed)}
+    starts = {candidate.first for candidate in believed}
+    starts |= {hole.high + 1 for hole in scan.holes if hole.high is not None}
     return [
-        find
+        candidate
         for run in runs
         if run[0].first - 1 in ends or (len(run) > 1 and run[-1].last + 1 in starts)
-        for find in run
+        for candidate in run
     ]

@@ -14,23 +14,23 @@ AFTER_BAD_FRAME = "it was committed after a bad frame of the WAL"
 
 def rows_of_lost_commits(source: Source) -> list[Aside]:
     """They cannot be applied, for they build on the bad frame; but they can be read."""
-    seen, image, found = source.seen, source.lost_commits, []
-    if not (seen and image and source.wal):
+    exam, image, found = source.exam, source.lost_commits, []
+    if not (exam and image and source.wal):
         return []
     for page in sorted(source.wal.lost_offsets):
         data, node = image.node(page)
         if not node or node.kind == TABLE_INTERIOR or not image.format.is_sound(page, data, node):
             continue
         rows = Rows(data, image.format.cells(page, data, node))
-        fitting = seen.identity.fitting(rows.sample())
-        owner = seen.survey.walk_of(page)
-        walks = [owner] if owner and owner in fitting else fitting
-        walks = seen.identity.by_looks(seen.identity.by_index(walks, rows.sample()), rows.sample())
-        if page > 1 and (any(map(holds_history, walks)) or (not walks and not owner)):
-            table = walks[0].tree if len(walks) == 1 else None
+        fitting = exam.identity.fitting(rows.sample())
+        owner = exam.survey.scan_of(page)
+        scans = [owner] if owner and owner in fitting else fitting
+        scans = exam.identity.by_looks(exam.identity.by_index(scans, rows.sample()), rows.sample())
+        if page > 1 and (any(map(holds_history, scans)) or (not scans and not owner)):
+            table = scans[0].tree if len(scans) == 1 else None
             found += [
                 Aside(cell.ref, table if isinstance(table, Table) else None, AFTER_BAD_FRAME)
                 for cell in rows.cells
-                if not any(seen.identity.holds_copy(walk, Rows(data, [cell])) for walk in walks)
+                if not any(exam.identity.holds_copy(scan, Rows(data, [cell])) for scan in scans)
             ]
     return found

@@ -8,108 +8,110 @@ from ...fileformat.freelist import CHILD, mapped
 from ...fileformat.records import NULL
 from ..survey.examination import Examination, holds_history
 from ..survey.identity import Rows, narrowed
-from ..survey.survey import Walk, within
+from ..survey.survey import Scan, within
 from .strays import Stray
 
 _DEEPEST = 8
 
 
 class Owners:
-    def __init__(self, seen: Examination) -> None:
-        self._seen, self._image, self._identity = seen, seen.image, seen.identity
-        self._parents: dict[int, Walk] = {}
+    def __init__(self, exam: Examination) -> None:
+        self._exam, self._image, self._identity = exam, exam.image, exam.identity
+        self._parents: dict[int, Scan] = {}
         """The table of each unreached interior page, once an index has listed a row under it."""
 
-    def has_listed_sibling(self, stray: Stray, walk: Walk) -> bool:
+    def has_listed_sibling(self, stray: Stray, scan: Scan) -> bool:
         return (
-            stray.sure and stray.parent is not None and self._parents.get(stray.parent[0]) is walk
+            stray.not_freed
+            and stray.parent is not None
+            and self._parents.get(stray.parent[0]) is scan
         )
 
-    def note_listed(self, stray: Stray, walk: Walk) -> None:
-        if stray.sure and stray.parent and stray.node:
-            self._parents[stray.parent[0]] = walk
+    def note_listed(self, stray: Stray, scan: Scan) -> None:
+        if stray.not_freed and stray.parent and stray.node:
+            self._parents[stray.parent[0]] = scan
 
-    def freed_from(self, stray: Stray) -> list[Walk]:
+    def freed_from(self, stray: Stray) -> list[Scan]:
         """If it may be a freed page, and touches no hole: the tables that it could be from."""
-        if stray.sure or not stray.node:
+        if stray.not_freed or not stray.node:
             return []
         data, cells = rows = stray.sample
-        walks = self._identity.fitting(rows)
-        for walk in filter(holds_history, walks):
-            if not walk.tree.ordered:
+        scans = self._identity.fitting(rows)
+        for scan in filter(holds_history, scans):
+            if not scan.tree.ordered:
                 return []
-            for key in (walk.tree.key(self._image, cell, data) for cell in (cells[0], cells[-1])):
-                at = self._identity.lookup.gap(walk, key, key)
-                if at is not None and walk.holes_at(at):
+            for key in (scan.tree.key(self._image, cell, data) for cell in (cells[0], cells[-1])):
+                at = self._identity.lookup.gap(scan, key, key)
+                if at is not None and scan.holes_at(at):
                     return []
-        return walks
+        return scans
 
-    def by_evidence(self, stray: Stray, in_bounds: Callable[[Stray, Walk], bool]) -> list[Walk]:
+    def by_evidence(self, stray: Stray, in_bounds: Callable[[Stray, Scan], bool]) -> list[Scan]:
         if stray.hole and not stray.displaced and not stray.node:
             return [stray.hole[0]]
         rows = stray.sample
-        walks = fitting = self._identity.fitting(rows)
-        if not any(map(holds_history, walks)):
-            return walks[:1]
-        for walk in walks:
-            if self.has_listed_sibling(stray, walk) and in_bounds(stray, walk):
-                return [walk]
+        scans = fitting = self._identity.fitting(rows)
+        if not any(map(holds_history, scans)):
+            return scans[:1]
+        for scan in scans:
+            if self.has_listed_sibling(stray, scan) and in_bounds(stray, scan):
+                return [scan]
         kind, parent = mapped(self._image, stray.page)
         if kind == CHILD and not stray.displaced:
-            walks = narrowed(walks, lambda walk: self._is_under(walk, parent))
-        walks = self._identity.by_index(walks, rows)
-        if stray.sure and not stray.displaced:
-            walks = narrowed(walks, lambda walk: self._has_room(walk, rows))
-        if len(walks) > 1:
-            return walks
-        if self._is_unlike(walks[0], rows):
+            scans = narrowed(scans, lambda scan: self._is_under(scan, parent))
+        scans = self._identity.by_index(scans, rows)
+        if stray.not_freed and not stray.displaced:
+            scans = narrowed(scans, lambda scan: self._has_room(scan, rows))
+        if len(scans) > 1:
+            return scans
+        if self._is_unlike(scans[0], rows):
             return []
         if len(fitting) > 1:
-            self._identity.profile(walks[0]).learn(rows.cells[-1:], rows.data)
-        return walks
+            self._identity.profile(scans[0]).learn(rows.cells[-1:], rows.data)
+        return scans
 
-    def by_looks(self, stray: Stray, walks: list[Walk]) -> list[Walk]:
+    def by_looks(self, stray: Stray, scans: list[Scan]) -> list[Scan]:
         rows = stray.sample
-        walks = self._identity.by_looks(walks, rows)
+        scans = self._identity.by_looks(scans, rows)
         width = max(len(cell.types) for cell in rows.cells)
-        walks = narrowed(walks, lambda walk: len(walk.tree.allowed) == width)
+        scans = narrowed(scans, lambda scan: len(scan.tree.allowed) == width)
         # The column that stands for the rowid is stored as NULL, which an ordinary one seldom is.
-        walks = narrowed(walks, lambda walk: NULL in walk.tree.allowed)
-        return [] if len(walks) == 1 and self._is_unlike(walks[0], rows) else walks
+        scans = narrowed(scans, lambda scan: NULL in scan.tree.allowed)
+        return [] if len(scans) == 1 and self._is_unlike(scans[0], rows) else scans
 
-    def are_one(self, walks: list[Walk]) -> bool:
+    def are_one(self, scans: list[Scan]) -> bool:
         """Twins that hold the same rows may each take the page, if they lack them."""
-        return all(self._identity.are_mirrors(walks[0], other) for other in walks[1:])
+        return all(self._identity.are_mirrors(scans[0], other) for other in scans[1:])
 
-    def _is_under(self, walk: Walk, page: int) -> bool:
+    def _is_under(self, scan: Scan, page: int) -> bool:
         """By the pointer map, which still leads up through pages that are lost."""
         for _ in range(_DEEPEST):
-            if page == walk.tree.root or self._seen.survey.walk_of(page) is walk:
+            if page == scan.tree.root or self._exam.survey.scan_of(page) is scan:
                 return True
             kind, page = mapped(self._image, page) if page <= self._image.page_count else (0, 0)
             if kind != CHILD:
                 break
         return False
 
-    def _has_room(self, walk: Walk, rows: Rows) -> bool:
+    def _has_room(self, scan: Scan, rows: Rows) -> bool:
         """Whether a hole could have had these rows under it."""
-        if not holds_history(walk) or not walk.tree.ordered:
-            return not all(map(walk.is_one_leaf, walk.holes))
-        keys = sorted(walk.tree.key(self._image, cell, rows.data) for cell in rows.cells)
-        at = self._identity.lookup.gap(walk, keys[0], keys[-1])
+        if not holds_history(scan) or not scan.tree.ordered:
+            return not all(map(scan.is_one_leaf, scan.holes))
+        keys = sorted(scan.tree.key(self._image, cell, rows.data) for cell in rows.cells)
+        at = self._identity.lookup.gap(scan, keys[0], keys[-1])
         return at is not None and any(
-            within(walk.tree, hole.low, keys[0], keys[-1], hole.high)
-            and not (walk.is_one_leaf(hole) and hole.destroyed)
-            for hole in walk.holes_at(at)
+            within(scan.tree, hole.low, keys[0], keys[-1], hole.high)
+            and not (scan.is_one_leaf(hole) and hole.destroyed)
+            for hole in scan.holes_at(at)
         )
 
-    def _is_unlike(self, walk: Walk, rows: Rows) -> bool:
+    def _is_unlike(self, scan: Scan, rows: Rows) -> bool:
         """Rows of a table that is unknown or dropped may still fit loosely typed columns."""
-        usual = any(walk.tree.fits_well(self._image.types(c, rows.data)) for c in rows.cells)
-        unknown_tables = self._seen.schema.damaged and not self._seen.schema.donor
-        if (usual and not unknown_tables) or self._identity.listed(walk, rows):
+        usual = any(scan.tree.fits_well(self._image.types(c, rows.data)) for c in rows.cells)
+        unknown_tables = self._exam.schema.damaged and not self._exam.schema.donor
+        if (usual and not unknown_tables) or self._identity.listed(scan, rows):
             return False
-        profile = self._identity.profile(walk)
+        profile = self._identity.profile(scan)
         if not profile.known:
             return not usual
         return profile.surprise(rows.cells, rows.data) > usual

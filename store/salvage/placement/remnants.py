@@ -26,7 +26,7 @@ _LIVE = (CUT, *contents.FAULTS, "SQLite refuses it: NOT NULL", "SQLite refuses i
 def lacks_of(exam: Examination, plan: Plan, refused: list[Aside]) -> list[Lack]:
     """One for each table that may lack rows."""
     loads = {table: plan.loads[table] for table in exam.schema.catalog.tables}
-    saved = {table: replace(load.walk, content=load.refs) for table, load in loads.items()}
+    saved = {table: replace(load.scan, content=load.refs) for table, load in loads.items()}
     entries, partial = Entries(exam, saved), defaultdict(list)
     for row in (*plan.aside, *refused):
         if row.reason.startswith(_LIVE):
@@ -34,7 +34,7 @@ def lacks_of(exam: Examination, plan: Plan, refused: list[Aside]) -> list[Lack]:
     lacks = (
         Lack(exam, table, load, partial[table], entries)
         for table, load in loads.items()
-        if holds_history(load.walk)
+        if holds_history(load.scan)
     )
     return [lack for lack in lacks if lack.gaps or lack.partial]
 

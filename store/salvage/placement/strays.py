@@ -13,7 +13,7 @@ from ...fileformat.sectors import SECTOR, is_noise, is_wrecked
 from ...fileformat.trees import Tree
 from ..survey.examination import Examination
 from ..survey.identity import Rows
-from ..survey.survey import Hole, Walk, within
+from ..survey.survey import Hole, Scan, within
 
 
 @dataclass(slots=True, eq=False)
@@ -23,46 +23,46 @@ class Stray:
     """Of a sound leaf, only its first, middle and last."""
     node: Node | None
     """Set for a sound leaf."""
-    sure: bool
+    not_freed: bool
     """It is known not to be a freed page."""
     parent: tuple[int, int] | None = None
     """The unreached interior page that names it, and which child it is."""
-    hole: tuple[Walk, Hole] | None = None
+    hole: tuple[Scan, Hole] | None = None
     """Where a reached page points at it."""
     cut: list[Cell] = field(default_factory=list)
-    remnants: list[Cell] = field(default_factory=list)
+    maybe_freed: list[Cell] = field(default_factory=list)
 
     @property
     def sample(self) -> Rows:
-        return Rows(self.rows.data, self.rows.cells or self.cut or self.remnants).sample()
+        return Rows(self.rows.data, self.rows.cells or self.cut or self.maybe_freed).sample()
 
     @property
     def displaced(self) -> bool:
         """It was written over another page."""
         return self.hole is not None and not self.hole[1].destroyed
 
-    def is_foreign_to(self, walk: Walk) -> bool:
-        return self.hole is not None and self.hole[0] is not walk
+    def is_foreign_to(self, scan: Scan) -> bool:
+        return self.hole is not None and self.hole[0] is not scan
 
 
 class Strays:
-    def __init__(self, seen: Examination) -> None:
-        self._seen, self._image = seen, seen.image
-        walks = seen.survey.walks.values()
-        self._holes = {h.page: (w, h) for w in walks if w.tree.root != 1 for h in w.holes}
+    def __init__(self, exam: Examination) -> None:
+        self._exam, self._image = exam, exam.image
+        scans = exam.survey.scans.values()
+        self._holes = {h.page: (w, h) for w in scans if w.tree.root != 1 for h in w.holes}
         self._parents: dict[int, tuple[int, int]] = {}
-        self._open = [w.tree for w in seen.walks if not all(map(w.is_one_leaf, w.holes))]
-        self._lacks_schema = seen.schema.damaged and not seen.schema.donor
-        self._keyed = self._lacks_schema or any(not walk.tree.by_rowid for walk in seen.walks)
+        self._open = [w.tree for w in exam.scans if not all(map(w.is_one_leaf, w.holes))]
+        self._lacks_schema = exam.schema.damaged and not exam.schema.donor
+        self._keyed = self._lacks_schema or any(not scan.tree.by_rowid for scan in exam.scans)
         self.torn: set[int] = set()
         """Pages that are in use, by a parent's word or by their looks, and not sound."""
 
     def __iter__(self) -> Iterator[Stray]:
-        image, seen, sound, unsound = self._image, self._seen, [], []
-        for page in seen.survey.unclaimed():
-            if page not in self._holes and page in seen.freelist.pages:
+        image, exam, sound, unsound = self._image, self._exam, [], []
+        for page in exam.survey.unclaimed():
+            if page not in self._holes and page in exam.freelist.pages:
                 continue
-            if page in seen.schema.stray_pages or mapped(image, page)[0] == FREE:
+            if page in exam.schema.stray_pages or mapped(image, page)[0] == FREE:
                 continue
             data, node = image.node(page)
             if not node or page in image.gaps or not image.format.is_sound(page, data, node):
@@ -80,10 +80,10 @@ class Strays:
         return self._carved(page) if page in self.torn else self._sound(page)
 
     def _stray(self, page: int, rows: Rows, node: Node | None) -> Stray:
-        freelist = self._seen.freelist
-        sure = freelist.complete and page not in freelist.pages
-        sure = sure or mapped(self._image, page)[0] in (CHILD, ROOT)
-        return Stray(page, rows, node, sure, self._parents.get(page), self._holes.get(page))
+        freelist = self._exam.freelist
+        not_freed = freelist.complete and page not in freelist.pages
+        not_freed = not_freed or mapped(self._image, page)[0] in (CHILD, ROOT)
+        return Stray(page, rows, node, not_freed, self._parents.get(page), self._holes.get(page))
 
     def _sound(self, page: int) -> Stray | None:
         layout = self._image.format
@@ -105,7 +105,7 @@ class Strays:
             self.torn.add(page)
         elif not node and not is_wrecked(data[:SECTOR]):
             return None  # Most likely the overflow of a row that is not placed yet.
-        if hole and hole[0] not in self._seen.walks:
+        if hole and hole[0] not in self._exam.scans:
             return None
         trees = [hole[0].tree] if hole else self._open
         sectors = range(0, len(data), SECTOR)
@@ -118,13 +118,13 @@ class Strays:
             for kind in self._kinds(trees, hole)
         ]
         stray = max(attempts, key=lambda stray: (len(stray.rows.cells), len(stray.cut)))
-        if not (stray.rows.cells or stray.cut or stray.remnants):
+        if not (stray.rows.cells or stray.cut or stray.maybe_freed):
             return None
         self.torn.add(page)
-        stray.sure = stray.sure or hole is not None
+        stray.not_freed = stray.not_freed or hole is not None
         return stray
 
-    def _kinds(self, trees: list[Tree], hole: tuple[Walk, Hole] | None) -> list[int]:
+    def _kinds(self, trees: list[Tree], hole: tuple[Scan, Hole] | None) -> list[int]:
         kinds = sorted({tree.leaf_kind for tree in trees}, reverse=True) or [TABLE_LEAF]
         may_be_interior = INDEX_LEAF in kinds and not (hole and hole[0].is_one_leaf(hole[1]))
         return [*kinds, INDEX_INTERIOR] if may_be_interior else kinds
@@ -138,9 +138,9 @@ class Strays:
             return not able or any(tree.fits(types) for tree in able)
 
         columns = max((len(tree.allowed) for tree in able), default=MOST_COLUMNS)
-        whole, cut, remnants = carve(self._image, page, data, kind, fits, columns, node)
+        whole, cut, maybe_freed = carve(self._image, page, data, kind, fits, columns, node)
         stray = self._stray(page, Rows(data, whole), None)
-        stray.cut, stray.remnants = cut, remnants
+        stray.cut, stray.maybe_freed = cut, maybe_freed
         return stray
 
     def bounds(self, stray: Stray, tree: Tree) -> tuple[Key, Key]:
@@ -159,9 +159,9 @@ class Strays:
             link = self._parents.get(page)
         return edges[0], edges[1]
 
-    def is_pinned(self, stray: Stray, walk: Walk) -> bool:
+    def is_pinned(self, stray: Stray, scan: Scan) -> bool:
         """Whether its keys are those that its parent gives it, too exactly for another's page."""
-        tree, (data, cells) = walk.tree, stray.rows
+        tree, (data, cells) = scan.tree, stray.rows
         low, high = self.bounds(stray, tree)
         if not stray.node or low is None or high is None:
             return False

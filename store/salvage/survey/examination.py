@@ -13,7 +13,7 @@ from ...sql.donor import Donor
 from .identity import Identity
 from .roots import find_roots
 from .schema import Schema, find_schema, schema_table
-from .survey import Survey, Walk
+from .survey import Scan, Survey
 
 _ROUNDS = 3
 
@@ -29,15 +29,15 @@ class Examination:
     """Tables whose pages were told from a twin's only by the order of their creation."""
 
     @property
-    def walks(self) -> list[Walk]:
+    def scans(self) -> list[Scan]:
         """Those of the tables that hold the app's rows."""
-        return [walk for walk in self.survey.walks.values() if holds_history(walk)]
+        return [scan for scan in self.survey.scans.values() if holds_history(scan)]
 
     @property
     def misfits(self) -> int:
         """Pages that are sound in themselves, and yet disagree with the rest."""
         survey, free = self.survey, self.freelist.pages
-        astray = sum(not h.destroyed for walk in survey.walks.values() for h in walk.holes)
+        astray = sum(not h.destroyed for scan in survey.scans.values() for h in scan.holes)
         doubly_used = sum(
             page <= self.image.page_count and survey.owners[page] > 0 for page in free
         )
@@ -51,12 +51,12 @@ class Examination:
         return any(node and node.pointers for node in nodes)
 
     @property
-    def hit(self) -> bool:
-        return self.schema.damaged or any(walk.hit for walk in self.survey.walks.values())
+    def damaged(self) -> bool:
+        return self.schema.damaged or any(scan.damaged for scan in self.survey.scans.values())
 
 
-def holds_history(walk: Walk) -> bool:
-    return isinstance(walk.tree, Table) and walk.tree.root != 1 and not walk.tree.derived
+def holds_history(scan: Scan) -> bool:
+    return isinstance(scan.tree, Table) and scan.tree.root != 1 and not scan.tree.derived
 
 
 def examine(image: Image, donors: Sequence[Donor], progress: Progress) -> Examination:
@@ -100,17 +100,17 @@ def _examine(image: Image, donor: Donor | None, progress: Progress) -> Examinati
 
 def _close_unfounded_holes(survey: Survey, explained: set[int]) -> None:
     """If every page is accounted for, a donor's table that has no root is new, and lost nothing."""
-    rootless = [walk for walk in survey.walks.values() if not walk.tree.root]
-    others = [walk for walk in survey.walks.values() if walk.tree.root > 1]
+    rootless = [scan for scan in survey.scans.values() if not scan.tree.root]
+    others = [scan for scan in survey.scans.values() if scan.tree.root > 1]
     if rootless and not any(w.holes for w in others) and explained.issuperset(survey.unclaimed()):
-        for walk in rootless:
-            walk.holes.clear()
+        for scan in rootless:
+            scan.holes.clear()
 
 
 def _confirm_indexes(survey: Survey, identity: Identity) -> None:
     """A root that was guessed is right if the index lists a row that its table has reached."""
-    for index in (tree for tree in survey.walks if isinstance(tree, Index) and tree.root_guessed):
-        content = survey.walks[index.table].content
+    for index in (tree for tree in survey.scans if isinstance(tree, Index) and tree.root_guessed):
+        content = survey.scans[index.table].content
         for data, cells in map(survey.image.cells, content[:: max(1, len(content) // 8)]):
             if cells and identity.lookup.is_listed(index.table, cells[0], data, only=index):
                 index.root_guessed = False
@@ -118,8 +118,8 @@ def _confirm_indexes(survey: Survey, identity: Identity) -> None:
 
 def _survey(image: Image, schema: Schema, bans: set[tuple[str, int]], progress: Progress) -> Survey:
     survey = Survey(image, bans, progress)
-    survey.walk(schema_table())
+    survey.scan(schema_table())
     # Tables go first, so that a damaged index cannot take a page from one.
     for tree in sorted(schema.catalog.trees.values(), key=lambda tree: isinstance(tree, Index)):
-        survey.walk(tree, with_content=not isinstance(tree, Index) or tree.needs_app)
+        survey.scan(tree, with_content=not isinstance(tree, Index) or tree.needs_app)
     return survey

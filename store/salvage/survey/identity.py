@@ -11,7 +11,7 @@ from ...fileformat.pages import TABLE_INTERIOR, TABLE_LEAF, Cell, leaf_ref
 from ...fileformat.trees import Table
 from .lookup import Lookup
 from .profile import UNKNOWN, Profile
-from .survey import Survey, Walk
+from .survey import Scan, Survey
 
 
 class Rows(NamedTuple):
@@ -39,74 +39,74 @@ def sample_under(image: Image, page: int) -> Rows:
     return Rows(b"", [])
 
 
-def narrowed(walks: list[Walk], keep: Callable[[Walk], object]) -> list[Walk]:
+def narrowed(scans: list[Scan], keep: Callable[[Scan], object]) -> list[Scan]:
     """Evidence that would leave no one says nothing."""
-    return walks if len(walks) < 2 else [walk for walk in walks if keep(walk)] or walks
+    return scans if len(scans) < 2 else [scan for scan in scans if keep(scan)] or scans
 
 
 class Identity:
     def __init__(self, survey: Survey) -> None:
         self._survey, self._image = survey, survey.image
         self.lookup = Lookup(survey)
-        self.profile = cache(lambda walk: Profile.of(self._image, walk))
+        self.profile = cache(lambda scan: Profile.of(self._image, scan))
         self.are_mirrors = cache(self._are_mirrors)
         self._fitting = cache(self._fitting_shape)
 
-    def fitting(self, rows: Rows) -> list[Walk]:
+    def fitting(self, rows: Rows) -> list[Scan]:
         """The trees whose columns could hold most of these rows."""
         fits = [
             self._fitting(cell.kind == TABLE_LEAF, _classes(self._image.types(cell, rows.data)))
             for cell in rows.cells
         ]
-        everyone = dict.fromkeys(walk for walks in fits for walk in walks)
-        return [walk for walk in everyone if 2 * sum(walk in walks for walks in fits) > len(fits)]
+        everyone = dict.fromkeys(scan for scans in fits for scan in scans)
+        return [scan for scan in everyone if 2 * sum(scan in scans for scans in fits) > len(fits)]
 
-    def _fitting_shape(self, by_rowid: bool, types: tuple[int, ...]) -> list[Walk]:
+    def _fitting_shape(self, by_rowid: bool, types: tuple[int, ...]) -> list[Scan]:
         return [
-            walk
-            for tree, walk in self._survey.walks.items()
+            scan
+            for tree, scan in self._survey.scans.items()
             if tree.by_rowid == by_rowid and tree.root != 1 and tree.fits(list(types))
         ]
 
-    def listed(self, walk: Walk, rows: Rows) -> bool | None:
+    def listed(self, scan: Scan, rows: Rows) -> bool | None:
         """True if an index has any of the rows, False if one lacks a row and none has any."""
         answer = None
-        for cell in rows.cells if isinstance(walk.tree, Table) else ():
-            assert isinstance(walk.tree, Table)
-            found = self.lookup.is_listed(walk.tree, cell, rows.data)
+        for cell in rows.cells if isinstance(scan.tree, Table) else ():
+            assert isinstance(scan.tree, Table)
+            found = self.lookup.is_listed(scan.tree, cell, rows.data)
             if found:
                 return True
             answer = answer if found is None else False
         return answer
 
-    def by_index(self, walks: list[Walk], rows: Rows) -> list[Walk]:
-        if len(walks) < 2:
-            return walks
+    def by_index(self, scans: list[Scan], rows: Rows) -> list[Scan]:
+        if len(scans) < 2:
+            return scans
         for some in (Rows(rows.data, rows.cells[:1]), rows):  # One row is nearly always enough.
-            answers = {walk: self.listed(walk, some) for walk in walks}
+            answers = {scan: self.listed(scan, some) for scan in scans}
             if any(answers.values()):
                 break
-        return narrowed(narrowed(walks, answers.get), lambda walk: answers[walk] is not False)
+        return narrowed(narrowed(scans, answers.get), lambda scan: answers[scan] is not False)
 
-    def by_looks(self, walks: list[Walk], rows: Rows) -> list[Walk]:
-        if len(walks) < 2:
-            return walks
-        surprise = {walk: self.profile(walk).surprise(rows.cells, rows.data) for walk in walks}
+    def by_looks(self, scans: list[Scan], rows: Rows) -> list[Scan]:
+        if len(scans) < 2:
+            return scans
+        surprise = {scan: self.profile(scan).surprise(rows.cells, rows.data) for scan in scans}
         types = [self._image.types(cell, rows.data) for cell in rows.cells]
-        walks = narrowed(walks, lambda w: not surprise[w] or all(map(w.tree.fits_well, types)))
-        least = min(surprise[walk] for walk in walks)
+        scans = narrowed(scans, lambda w: not surprise[w] or all(map(w.tree.fits_well, types)))
+        least = min(surprise[scan] for scan in scans)
         # A slight likeness does not rule out a tree of which nothing is known.
-        return narrowed(walks, lambda w: surprise[w] == least or (least and surprise[w] == UNKNOWN))
+        return narrowed(scans, lambda w: surprise[w] == least or (least and surprise[w] == UNKNOWN))
 
-    def holds_copy(self, walk: Walk, rows: Rows) -> bool:
+    def holds_copy(self, scan: Scan, rows: Rows) -> bool:
         """Whether one of the rows was reached in that tree, byte for byte."""
-        return isinstance(walk.tree, Table) and any(
-            self.lookup.payload_at(walk, walk.tree.key(self._image, cell, rows.data))
+        return isinstance(scan.tree, Table) and any(
+            self.lookup.payload_at(scan, scan.tree.key(self._image, cell, rows.data))
             == rows.data[cell.body : cell.local_end]
             for cell in rows.cells
         )
 
-    def _are_mirrors(self, one: Walk, other: Walk) -> bool:
+    def _are_mirrors(self, one: Scan, other: Scan) -> bool:
         """Two full-text tables over the same text hold the same rows."""
         if not isinstance(one.tree, Table) or not isinstance(other.tree, Table):
             return False
@@ -122,40 +122,40 @@ class Identity:
     def intruders(self) -> Iterator[tuple[str, int]]:
         """Pages that a tree reached, and that are plainly another's."""
         for page, rival in self._survey.contested:
-            holder, rows = self._survey.walk_of(page), sample_under(self._image, page)
+            holder, rows = self._survey.scan_of(page), sample_under(self._image, page)
             if holder and rows.cells:
                 fitting = self.fitting(rows)
-                walks = self.by_index(narrowed([holder, rival], lambda w: w in fitting), rows)  # noqa: B023
-                walks = narrowed(self.by_looks(walks, rows), lambda w: page not in w.loose)  # noqa: B023
-                if walks == [rival]:
+                scans = self.by_index(narrowed([holder, rival], lambda w: w in fitting), rows)  # noqa: B023
+                scans = narrowed(self.by_looks(scans, rows), lambda w: page not in w.loose)  # noqa: B023
+                if scans == [rival]:
                     yield holder.tree.name, page
-        for walk in self._survey.walks.values():
-            if self._has_twin(walk):
-                yield from ((walk.tree.name, p) for p in walk.loose if self._intrudes(walk, p))
+        for scan in self._survey.scans.values():
+            if self._has_twin(scan):
+                yield from ((scan.tree.name, p) for p in scan.loose if self._intrudes(scan, p))
 
-    def _has_twin(self, walk: Walk) -> bool:
-        tree = walk.tree
+    def _has_twin(self, scan: Scan) -> bool:
+        tree = scan.tree
         return isinstance(tree, Table) and any(
             other is not tree and other.root != 1 and other.by_rowid == tree.by_rowid
-            for other in self._survey.walks
+            for other in self._survey.scans
         )
 
-    def _intrudes(self, walk: Walk, page: int) -> bool:
+    def _intrudes(self, scan: Scan, page: int) -> bool:
         data, node = self._image.node(page)
         first = node and self._image.format.cell(page, data, node.pointers[0], node.kind)
         rows = Rows(data, [first] if first else [])
-        rivals = [rival for rival in self.fitting(rows) if rival is not walk]
-        if not rivals or (own := self.listed(walk, rows)):
+        rivals = [rival for rival in self.fitting(rows) if rival is not scan]
+        if not rivals or (own := self.listed(scan, rows)):
             return False
         rows = Rows(*self._image.cells(leaf_ref(page))).sample()
-        if own := self.listed(walk, rows):
+        if own := self.listed(scan, rows):
             return False
         # An intruder is a copy, or was moved: either way its own tree knows it.
         rivals = [r for r in rivals if self.listed(r, rows) or self.holds_copy(r, rows)]
-        rivals = [rival for rival in rivals if not self.are_mirrors(walk, rival)]
+        rivals = [rival for rival in rivals if not self.are_mirrors(scan, rival)]
         if not rivals or own is False:
             return bool(rivals)
-        profile = Profile.of(self._image, walk, without=page)
+        profile = Profile.of(self._image, scan, without=page)
         return profile.known and profile.surprise(rows.cells, data) >= 1
 
 

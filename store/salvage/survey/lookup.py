@@ -11,7 +11,7 @@ from ...fileformat.image import Image
 from ...fileformat.pages import INDEX_INTERIOR, INDEX_LEAF, Cell, Node, parts_of
 from ...fileformat.records import Key, Value
 from ...fileformat.trees import Index, Table
-from .survey import Survey, Walk
+from .survey import Scan, Survey
 
 _DEEPEST = 24
 
@@ -107,34 +107,34 @@ class Lookup:
             page = entries.children[at]
         return None
 
-    def _read_span(self, walk: Walk, position: int) -> tuple[Key, Key]:
+    def _read_span(self, scan: Scan, position: int) -> tuple[Key, Key]:
         """The first and last key of an item of a tree's content."""
-        ref = walk.content[position]
+        ref = scan.content[position]
         page, start, _ = parts_of(ref)
         data, node = self._image.node(page)
-        if not start and node and (keys := self._survey.edge_keys(walk.tree, page, data, node)):
+        if not start and node and (keys := self._survey.edge_keys(scan.tree, page, data, node)):
             return keys
-        key = walk.tree.key(self._image, self._image.cells(ref, typed=False)[1][0], data)
+        key = scan.tree.key(self._image, self._image.cells(ref, typed=False)[1][0], data)
         return key, key
 
-    def _position(self, walk: Walk, key: Key) -> int:
-        return bisect_left(range(len(walk.content)), key, key=lambda n: self._span(walk, n)[1])
+    def _position(self, scan: Scan, key: Key) -> int:
+        return bisect_left(range(len(scan.content)), key, key=lambda n: self._span(scan, n)[1])
 
-    def gap(self, walk: Walk, first: Key, last: Key) -> int | None:
+    def gap(self, scan: Scan, first: Key, last: Key) -> int | None:
         """Where these keys would stand in the content; None if they overlap what is there."""
-        at = self._position(walk, first)
-        return at if at == len(walk.content) or last < self._span(walk, at)[0] else None
+        at = self._position(scan, first)
+        return at if at == len(scan.content) or last < self._span(scan, at)[0] else None
 
-    def payload_at(self, walk: Walk, key: Key) -> bytes | None:
+    def payload_at(self, scan: Scan, key: Key) -> bytes | None:
         """The part on its page of the row that was reached under this key."""
-        found = self.row_at(walk, key)
+        found = self.row_at(scan, key)
         return found[1][found[0].body : found[0].local_end] if found else None
 
-    def row_at(self, walk: Walk, key: Key) -> tuple[Cell, bytes] | None:
-        if not walk.tree.ordered or (at := self._position(walk, key)) == len(walk.content):
+    def row_at(self, scan: Scan, key: Key) -> tuple[Cell, bytes] | None:
+        if not scan.tree.ordered or (at := self._position(scan, key)) == len(scan.content):
             return None
-        data, cells = self._image.cells(walk.content[at], typed=False)
-        n = bisect_left(cells, key, key=lambda cell: walk.tree.key(self._image, cell, data))
-        if n < len(cells) and walk.tree.key(self._image, cells[n], data) == key:
+        data, cells = self._image.cells(scan.content[at], typed=False)
+        n = bisect_left(cells, key, key=lambda cell: scan.tree.key(self._image, cell, data))
+        if n < len(cells) and scan.tree.key(self._image, cells[n], data) == key:
             return cells[n], data
         return None

@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from ...fileformat.image import Image
 from ...fileformat.pages import Cell
 from ...fileformat.records import Text, decode
-from .survey import Walk
+from .survey import Scan
 
 _SAMPLED_LEAVES = 120
 _FEWEST_ROWS = 4
@@ -43,10 +43,10 @@ class Profile:
         self.rows = 0
 
     @classmethod
-    def of(cls, image: Image, walk: Walk, without: int = 0) -> Profile:
-        profile, step = cls(), max(1, len(walk.content) // _SAMPLED_LEAVES)
-        per_leaf = max(1, _SAMPLED_LEAVES // max(1, len(walk.content)))
-        for ref in walk.content[::step]:
+    def of(cls, image: Image, scan: Scan, without: int = 0) -> Profile:
+        profile, step = cls(), max(1, len(scan.content) // _SAMPLED_LEAVES)
+        per_leaf = max(1, _SAMPLED_LEAVES // max(1, len(scan.content)))
+        for ref in scan.content[::step]:
             data, cells = image.cells(ref)
             if cells and cells[0].page != without:
                 profile.learn(cells[:: max(1, len(cells) // per_leaf)][:per_leaf], data)

@@ -14,7 +14,7 @@ from ...fileformat.records import INTEGER, NULL, TEXT, decode
 from ...fileformat.trees import Table
 from ...sql.catalog import Catalog, Entry
 from ...sql.donor import Donor
-from .survey import Survey, Walk, within
+from .survey import Scan, Survey, within
 
 _TYPES = ("table", "index", "view", "trigger")
 _SHAPE = [TEXT, TEXT, TEXT, INTEGER | NULL, TEXT | NULL]
@@ -45,23 +45,23 @@ class Schema:
 
 def find_schema(image: Image, freelist: Freelist, donor: Donor | None) -> Schema:
     survey = Survey(image)
-    walk = survey.walk(schema_table())
+    scan = survey.scan(schema_table())
     found: list[tuple[int, Entry]] = []
-    for cell, _ in walk.suspects:
-        walk.doubts[cell.page][cell.start] = contents.OVERWRITTEN
-    complete = not walk.hit
-    for ref in walk.content:
+    for cell, _ in scan.suspects:
+        scan.rejected_cells[cell.page][cell.start] = contents.OVERWRITTEN
+    complete = not scan.damaged
+    for ref in scan.content:
         data, cells = image.cells(ref)
         for cell in cells:
-            if cell.start not in walk.doubts.get(cell.page, ()):
+            if cell.start not in scan.rejected_cells.get(cell.page, ()):
                 entry = _entry(image, cell, data)
                 found += [(cell.rowid or 0, entry)] if entry else []
                 complete = complete and entry is not None
     stray_pages = set()
-    if walk.holes:
+    if scan.holes:
         if not freelist.complete:
             freelist.adopt_lost_trunks(survey.unclaimed(), survey.owners)
-        strays = list(_stray_entries(survey, walk, freelist))
+        strays = list(_stray_entries(survey, scan, freelist))
         stray_pages = {cell.page for cell, _ in strays}
         # Of two versions of a definition, the longer has had columns added.
         strays.sort(key=lambda stray: -len(stray[1].sql or ""))
@@ -94,8 +94,8 @@ def _entry(image: Image, cell: Cell, data: bytes) -> Entry | None:
     return Entry(texts[0], texts[1], texts[2], root, texts[4] or None)
 
 
-def _stray_entries(survey: Survey, walk: Walk, freelist: Freelist) -> Iterator[tuple[Cell, Entry]]:
-    image, table = survey.image, walk.tree
+def _stray_entries(survey: Survey, scan: Scan, freelist: Freelist) -> Iterator[tuple[Cell, Entry]]:
+    image, table = survey.image, scan.tree
     marks = [word.encode(image.encoding) for word in ("CREATE ", "sqlite_autoindex_")]
     for page in (*([1] if not survey.owners[1] else []), *survey.unclaimed()):
         data, node = image.node(page)
@@ -111,5 +111,5 @@ def _stray_entries(survey: Survey, walk: Walk, freelist: Freelist) -> Iterator[t
             verdict = contents.judge(image, cell, data)
             if not entry or entry.type not in _TYPES or verdict.fault or verdict.looks.overwritten:
                 continue
-            if any(within(table, h.low, cell.rowid, cell.rowid, h.high) for h in walk.holes):
+            if any(within(table, h.low, cell.rowid, cell.rowid, h.high) for h in scan.holes):
                 yield cell, entry

@@ -22,7 +22,7 @@ WalChoice = Literal["auto", "use", "ignore"]
 @dataclass
 class Source:
     donors: Sequence[Donor]
-    seen: Examination | None = None
+    exam: Examination | None = None
     """None if no page of a database was recognised."""
     wal: Wal | None = None
     wal_left_out: str = ""
@@ -66,8 +66,8 @@ def open_source(
                 source.wal_left_out = "you asked for that"
             else:
                 _lay_over(source, main, wal_file, plain, choice == "use", progress)
-        if not source.seen and (plain.recognised or plain.header.back_sound):
-            source.seen = examine(plain, donors, progress)
+        if not source.exam and (plain.recognised or plain.header.back_sound):
+            source.exam = examine(plain, donors, progress)
         yield source
 
 
@@ -92,25 +92,25 @@ def _lay_over(
         return
     image = Image(main, Overlay(file, wal.page_size, wal.page_count, wal.offsets))
     reason = "" if forced else _differing_headers(plain, image)
-    seen = None if reason else examine(image, donors, progress)
-    if seen and not forced and plain.recognised and _disagrees(seen):
+    exam = None if reason else examine(image, donors, progress)
+    if exam and not forced and plain.recognised and _disagrees(exam):
         alone = examine(plain, donors, progress)
-        if not alone.hit and not _disagrees(alone) and alone.schema.catalog.entries:
-            source.seen = alone
+        if not alone.damaged and not _disagrees(alone) and alone.schema.catalog.entries:
+            source.exam = alone
             reason = "its pages do not fit a database that is whole without them"
     if reason:
         source.wal_left_out = f"{reason}, so it belongs to another database or generation"
         source.lost_commits, source.wal_could_be_forced = None, True
         return
-    source.seen = seen
+    source.exam = exam
     if wal.frames_skipped:
         skipped = counted(wal.frames_skipped, "frame")
         source.notes.append(f"the WAL's header and its first {skipped} are destroyed")
 
 
-def _disagrees(seen: Examination) -> bool:
+def _disagrees(exam: Examination) -> bool:
     """Damage destroys pages; a foreign WAL brings sound ones that do not belong."""
-    return bool(seen.misfits) or (not seen.hit and (seen.leaks or not seen.freelist.sound))
+    return bool(exam.misfits) or (not exam.damaged and (exam.leaks or not exam.freelist.sound))
 
 
 def _differing_headers(plain: Image, laid_over: Image) -> str:

@@ -36,7 +36,7 @@ class Hole:
 
 
 @dataclass(eq=False)
-class Walk:
+class Scan:
     tree: Tree
     number: int
     opaque: bool
@@ -48,15 +48,15 @@ class Walk:
     leaf_depths: Counter[int] = field(default_factory=Counter)
     loose: list[int] = field(default_factory=list)
     """Leaves that their parent's keys do not pin down."""
-    doubts: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
+    rejected_cells: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
     """By page and offset, why a cell of the content is to be set aside."""
     suspects: list[tuple[Cell, contents.Looks]] = field(default_factory=list)
     naturally_odd: Counter[int] = field(default_factory=Counter)
     """How many rows show that the app stores odd values, by the mask of their classes."""
 
     @property
-    def hit(self) -> bool:
-        return bool(self.holes or self.doubts)
+    def damaged(self) -> bool:
+        return bool(self.holes or self.rejected_cells)
 
     def holes_at(self, position: int) -> list[Hole]:
         at = attrgetter("position")
@@ -82,55 +82,55 @@ class Survey:
         self, image: Image, bans: Iterable[tuple[str, int]] = (), progress: Progress = silent
     ) -> None:
         self.image = image
-        self.walks: dict[Tree, Walk] = {}
+        self.scans: dict[Tree, Scan] = {}
         self.owners = array("I", bytes(4 * (image.page_count + 2)))
         """For each page, the number of the walk that reached it, or what else it is."""
         self.spills: dict[int, tuple[int, ...]] = {}
         """For each accepted leaf, where its pointers to overflow pages stand."""
-        self.contested: list[tuple[int, Walk]] = []
+        self.contested: list[tuple[int, Scan]] = []
         self._chain_cells = array("Q", bytes(8 * (image.page_count + 2)))
         self._bans, self._progress, self._visited = set(bans), progress, 0
         for page in (*pointer_maps(image), image.lock_page):
             if page <= image.page_count:
                 self.owners[page] = RESERVED
 
-    def walk_of(self, page: int) -> Walk | None:
+    def scan_of(self, page: int) -> Scan | None:
         number = self.owners[page] - _FIRST_TREE if page <= self.image.page_count else -1
-        return list(self.walks.values())[number] if number >= 0 else None
+        return list(self.scans.values())[number] if number >= 0 else None
 
     def unclaimed(self) -> Iterator[int]:
         pages = range(2, self.image.page_count + 1)
         return (page for page in pages if not self.owners[page] and self.image.holds(page))
 
-    def walk(self, tree: Tree, *, with_content: bool = True) -> Walk:
+    def scan(self, tree: Tree, *, with_content: bool = True) -> Scan:
         """An index that is only going to be rebuilt needs no content: just its pages and size."""
         opaque = not isinstance(tree, Table) or tree.derived
-        walk = self.walks[tree] = Walk(tree, len(self.walks) + _FIRST_TREE, opaque)
+        scan = self.scans[tree] = Scan(tree, len(self.scans) + _FIRST_TREE, opaque)
         if with_content:
-            self._visit(walk, tree.root, None, None, 0)
+            self._visit(scan, tree.root, None, None, 0)
         else:
-            self._count(walk, tree.root, 0)
-        return walk
+            self._count(scan, tree.root, 0)
+        return scan
 
-    def _count(self, walk: Walk, page: int, depth: int) -> None:
+    def _count(self, scan: Scan, page: int, depth: int) -> None:
         data, node = self.image.node(page)
         usable = node and node.kind in (INDEX_LEAF, INDEX_INTERIOR) and depth < _DEEPEST
         if node and usable and node.pointers and node.kind == INDEX_LEAF:
             cell = self.image.format.cell(page, data, node.pointers[0], node.kind)
-            usable = cell is not None and walk.tree.fits(self.image.types(cell, data))
+            usable = cell is not None and scan.tree.fits(self.image.types(cell, data))
         if not node or not usable or self.owners[page]:
-            walk.holes.append(Hole(0, None, None, page, depth))
+            scan.holes.append(Hole(0, None, None, page, depth))
             return
-        self.owners[page] = walk.number
-        walk.rows += len(node.pointers)
+        self.owners[page] = scan.number
+        scan.rows += len(node.pointers)
         if node.kind == INDEX_INTERIOR:
             for child in self.image.format.children(data, node):
-                self._count(walk, child, depth + 1)
+                self._count(scan, child, depth + 1)
         elif node.pointers:
-            walk.content.append(leaf_ref(page))
+            scan.content.append(leaf_ref(page))
 
-    def _visit(self, walk: Walk, page: int, low: Key, high: Key, depth: int) -> None:
-        tree = walk.tree
+    def _visit(self, scan: Scan, page: int, low: Key, high: Key, depth: int) -> None:
+        tree = scan.tree
         self._visited += 1
         if not self._visited & 1023:
             self._progress("Reading pages", self._visited, self.image.page_count)
@@ -138,27 +138,27 @@ class Survey:
         accepted = False
         if node and depth < _DEEPEST and (page == 1) == (depth == 0 and tree.root == 1):
             if node.kind == tree.leaf_kind:
-                accepted = self._leaf(walk, page, data, node, low, high, depth)
+                accepted = self._leaf(scan, page, data, node, low, high, depth)
             elif node.kind == tree.interior_kind:
-                accepted = self._interior(walk, page, data, node, low, high, depth)
+                accepted = self._interior(scan, page, data, node, low, high, depth)
         if not accepted:
             sound = node is not None and self.image.format.is_sound(page, data, node)
             last = max(self.image.page_count, self.image.header.page_count)
             astray = depth > 0 and not 1 < page <= last
-            walk.holes.append(
-                Hole(len(walk.content), low, high, page, depth, not (sound or astray))
+            scan.holes.append(
+                Hole(len(scan.content), low, high, page, depth, not (sound or astray))
             )
 
-    def _claim(self, walk: Walk, page: int) -> bool:
-        if self._bans and (walk.tree.name, page) in self._bans:
+    def _claim(self, scan: Scan, page: int) -> bool:
+        if self._bans and (scan.tree.name, page) in self._bans:
             return False
         if self.owners[page] == OVERFLOW:  # A chain has strayed into a sound page.
-            self._doubt_chain_owner(page)
+            self._reject_chain_owner(page)
         elif self.owners[page]:
-            if self.owners[page] not in (walk.number, RESERVED):
-                self.contested.append((page, walk))
+            if self.owners[page] not in (scan.number, RESERVED):
+                self.contested.append((page, scan))
             return False
-        self.owners[page] = walk.number
+        self.owners[page] = scan.number
         return True
 
     def edge_keys(self, tree: Tree, page: int, data: bytes, node: Node) -> tuple[Key, Key] | None:
@@ -174,34 +174,34 @@ class Survey:
         return keys[0], keys[1]
 
     def _leaf(
-        self, walk: Walk, page: int, data: bytes, node: Node, low: Key, high: Key, depth: int
+        self, scan: Scan, page: int, data: bytes, node: Node, low: Key, high: Key, depth: int
     ) -> bool:
-        tree, large = walk.tree, self.large_cells(walk, page, data, node)
+        tree, large = scan.tree, self.large_cells(scan, page, data, node)
         if large is None:
             return False
         if not node.pointers:
-            return (depth == 0 or tree.root == 1) and self._claim(walk, page)
+            return (depth == 0 or tree.root == 1) and self._claim(scan, page)
         keys = self.edge_keys(tree, page, data, node)
         if not keys or not within(tree, low, *keys, high):
             return False
         loose = keys[1] != high if tree.by_rowid else low is None or high is None
-        if (loose and not self._fits(tree, page, data, node)) or not self._claim(walk, page):
+        if (loose and not self._fits(tree, page, data, node)) or not self._claim(scan, page):
             return False
         if loose:
-            walk.loose.append(page)
-        walk.content.append(leaf_ref(page))
-        walk.rows += len(node.pointers)
-        walk.leaf_depths[depth] += 1
+            scan.loose.append(page)
+        scan.content.append(leaf_ref(page))
+        scan.rows += len(node.pointers)
+        scan.leaf_depths[depth] += 1
         if large:
-            self.vet(walk, page, data, node.kind, large)
+            self.check_cells(scan, page, data, node.kind, large)
         return True
 
-    def large_cells(self, walk: Walk, page: int, data: bytes, node: Node) -> list[int] | None:
+    def large_cells(self, scan: Scan, page: int, data: bytes, node: Node) -> list[int] | None:
         """The cells of a sound page that need a closer look; None if the page is torn."""
         layout = self.image.format
         if page in self.image.gaps and self.image.lacks(page, 0, layout.usable):
             return None
-        large = layout.large_cells(data, node, not walk.opaque)
+        large = layout.large_cells(data, node, not scan.opaque)
         if large is None and layout.is_sound(page, data, node):
             return list(node.pointers)
         return large
@@ -215,9 +215,9 @@ class Survey:
         return False
 
     def _interior(
-        self, walk: Walk, page: int, data: bytes, node: Node, low: Key, high: Key, depth: int
+        self, scan: Scan, page: int, data: bytes, node: Node, low: Key, high: Key, depth: int
     ) -> bool:
-        tree, layout = walk.tree, self.image.format
+        tree, layout = scan.tree, self.image.format
         if not layout.is_sound(page, data, node) or not (node.pointers or page == 1):
             return False
         if tree.by_rowid:
@@ -236,40 +236,42 @@ class Survey:
                 return False
             if not all(a < b for a, b in pairwise(keys)):
                 return False
-        if not self._claim(walk, page):
+        if not self._claim(scan, page):
             return False
-        if not tree.by_rowid and (large := self.large_cells(walk, page, data, node)):
-            self.vet(walk, page, data, node.kind, large)
+        if not tree.by_rowid and (large := self.large_cells(scan, page, data, node)):
+            self.check_cells(scan, page, data, node.kind, large)
         for n, child in enumerate(layout.children(data, node)):
-            self._visit(walk, child, low, keys[n] if n < len(keys) else high, depth + 1)
+            self._visit(scan, child, low, keys[n] if n < len(keys) else high, depth + 1)
             if n < len(keys):
                 low = keys[n]
                 if not tree.by_rowid:
-                    walk.content.append(cell_ref(page, node.pointers[n], node.kind))
-                    walk.rows += 1
+                    scan.content.append(cell_ref(page, node.pointers[n], node.kind))
+                    scan.rows += 1
         return True
 
-    def vet(self, walk: Walk, page: int, data: bytes, kind: int, starts: Iterable[int]) -> None:
+    def check_cells(
+        self, scan: Scan, page: int, data: bytes, kind: int, starts: Iterable[int]
+    ) -> None:
         """Judge these cells, and claim the overflow pages of the whole ones."""
-        image, opaque, spills = self.image, walk.opaque, []
+        image, opaque, spills = self.image, scan.opaque, []
         for start in starts:
             if not (cell := image.format.cell(page, data, start, kind, typed=False)):
-                walk.doubts[page][start] = contents.BAD_RECORD
+                scan.rejected_cells[page][start] = contents.BAD_RECORD
                 continue
             if opaque and not cell.spills:
                 continue
             fault, pages, looks = contents.judge(image, cell, data, by_looks=not opaque)
             if looks.overwritten:
-                walk.suspects.append((cell, looks))
+                scan.suspects.append((cell, looks))
             if looks.natural:
-                walk.naturally_odd[looks.natural] += 1
+                scan.naturally_odd[looks.natural] += 1
             taken = [more for more in pages if self.owners[more]]
             if fault:
-                walk.doubts[page][start] = fault
+                scan.rejected_cells[page][start] = fault
             elif taken:
-                walk.doubts[page][start] = contents.SHARED_CHAIN
-                if self.walk_of(page) is walk and self.owners[taken[0]] == OVERFLOW:
-                    self._doubt_chain_owner(taken[0])
+                scan.rejected_cells[page][start] = contents.SHARED_CHAIN
+                if self.scan_of(page) is scan and self.owners[taken[0]] == OVERFLOW:
+                    self._reject_chain_owner(taken[0])
             elif pages:
                 spills.append(cell.local_end)
                 for more in pages:
@@ -277,7 +279,7 @@ class Survey:
         if spills:
             self.spills[page] = (*self.spills.get(page, ()), *spills)
 
-    def _doubt_chain_owner(self, overflow_page: int) -> None:
+    def _reject_chain_owner(self, overflow_page: int) -> None:
         page, start, _ = parts_of(self._chain_cells[overflow_page])
-        if walk := self.walk_of(page):
-            walk.doubts[page][start] = contents.SHARED_CHAIN
+        if scan := self.scan_of(page):
+            scan.rejected_cells[page][start] = contents.SHARED_CHAIN

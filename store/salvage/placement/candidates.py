@@ -10,7 +10,7 @@ from ...fileformat.records import Key
 
 
 @dataclass(slots=True, eq=False)
-class Find:
+class Candidate:
     """A stray leaf, or one cell."""
 
     ref: int
@@ -18,18 +18,18 @@ class Find:
     """Where it would stand in the tree's content."""
     first: Key
     last: Key
-    sure: bool
+    not_freed: bool
     """It is known not to lie on a freed page."""
-    vouched: bool
+    parent_agrees: bool
     """A parent names its page, with a key range that agrees."""
-    expected: bool
+    fills_hole: bool
     """A hole lacks just such rows."""
     in_hole: bool = False
     displaced: bool = False
     foreign: bool = False
     """It lies where another tree's page should."""
     rows: int = 1
-    listed: bool | None = None
+    in_index: bool | None = None
     bounds: tuple[Key, Key] = (None, None)
     """The key range that it is known to fill."""
 
@@ -37,33 +37,33 @@ class Find:
     def weight(self) -> int:
         """Evidence counts for more than size, and a sound leaf for more than carved cells."""
         whole = is_whole_leaf(self.ref)
-        doublings = 4 * self.vouched + 2 * self.sure + bool(self.listed) + whole
+        doublings = 4 * self.parent_agrees + 2 * self.not_freed + bool(self.in_index) + whole
         return self.rows << doublings + (not self.displaced)
 
-    def overlapped_in(self, chosen: list[Find]) -> list[Find]:
+    def overlapped_in(self, chosen: list[Candidate]) -> list[Candidate]:
         start = end = bisect_left(chosen, self.first, key=_last)
         while end < len(chosen) and not self.last < chosen[end].first:
             end += 1
         return chosen[start:end]
 
 
-def _last(find: Find) -> Key:
-    return find.last
+def _last(candidate: Candidate) -> Key:
+    return candidate.last
 
 
-def best_without_overlap(finds: list[Find]) -> tuple[list[Find], list[Find]]:
+def best_without_overlap(candidates: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
     """The weightiest set whose key ranges are apart, in key order, and the rest."""
-    finds = sorted(finds, key=_last)
+    candidates = sorted(candidates, key=_last)
     best, before = [0], []
-    for n, find in enumerate(finds):
-        before.append(bisect_left(finds, find.first, hi=n, key=_last))
-        best.append(max(best[n], best[before[n]] + find.weight))
-    chosen, n = [], len(finds)
+    for n, candidate in enumerate(candidates):
+        before.append(bisect_left(candidates, candidate.first, hi=n, key=_last))
+        best.append(max(best[n], best[before[n]] + candidate.weight))
+    chosen, n = [], len(candidates)
     while n:
         if best[n] > best[n - 1]:
-            chosen.append(finds[n - 1])
+            chosen.append(candidates[n - 1])
             n = before[n - 1]
         else:
             n -= 1
     kept = set(chosen)
-    return chosen[::-1], [find for find in finds if find not in kept]
+    return chosen[::-1], [candidate for candidate in candidates if candidate not in kept]
