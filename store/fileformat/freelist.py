@@ -53,7 +53,7 @@ def _trunk(image: Image, page: int) -> tuple[int, tuple[int, ...]] | None:
 
 
 class Freelist:
-    def __init__(self, image: Image) -> None:
+    def __init__(self, image: Image, unclaimed: Iterable[int], in_use: Sequence[int]) -> None:
         self._image = image
         self.pages: set[int] = set()
         header = image.header
@@ -62,6 +62,8 @@ class Freelist:
         """Whether the header and the list agree."""
         self.complete = self.sound
         """Whether every free page is known."""
+        if not self.sound:
+            self._adopt_lost_trunks(unclaimed, in_use)
 
     def _follow(self, page: int) -> bool:
         while page and page not in self.pages and (trunk := _trunk(self._image, page)):
@@ -69,7 +71,7 @@ class Freelist:
             page = trunk[0]
         return not page
 
-    def adopt_lost_trunks(self, unclaimed: Iterable[int], in_use: Sequence[int]) -> None:
+    def _adopt_lost_trunks(self, unclaimed: Iterable[int], in_use: Sequence[int]) -> None:
         """Find the trunks that a ruined header or an earlier trunk no longer leads to."""
         trunks, listed = {}, set[int]()
         for page in unclaimed:

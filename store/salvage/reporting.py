@@ -6,11 +6,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
+from ..fileformat.header import Header
 from ..fileformat.records import Key, Text, Value, values_of_key
 from ..fileformat.trees import Table
 from ..text import counted
 from .output.rebuild import Built
-from .placement.losses import gaps, rows_by_index
+from .placement.losses import gaps, rows_by_index, rows_lost
 from .placement.placement import NO_TABLE, Placement
 from .placement.plan import Plan
 from .salvage_report import KeyRange, KeyValues, PageMap, TableReport, WalReport
@@ -41,18 +42,17 @@ def table_reports(
         return None if key is None else _plain(values_of_key(key), exam.image.encoding)
 
     reports = []
-    for scan in exam.scans:
-        table, load = scan.tree, plan.loads[scan.tree]
-        assert isinstance(table, Table)
-        internal = table.shadow_of and table.name != f"{table.shadow_of}_content"
-        if (internal or table.name.startswith("sqlite_")) and not scan.damaged:
+    for table, load in plan.loads.items():
+        if not isinstance(table, Table) or table.derived:
             continue
-        saved, open_ranges = built.saved.get(table, 0), gaps(load)
-        listed = rows_by_index(exam, table)
-        lost = 0 if not open_ranges else None
-        if open_ranges and listed is not None and listed >= saved:
-            lost = 0 if listed == saved else max(0, listed - saved - set_aside[table])
-            open_ranges = open_ranges if listed > saved else []
+        internal = table.shadow_of and table.name != f"{table.shadow_of}_content"
+        if (internal or table.name.startswith("sqlite_")) and not load.scan.damaged:
+            continue
+        saved, listed = built.saved.get(table, 0), rows_by_index(exam, table)
+        open_ranges = [] if listed == saved else gaps(load)
+        lost = rows_lost(
+            saved=saved, aside=set_aside[table], indexed=listed, has_gaps=bool(open_ranges)
+        )
         in_place = min(load.in_place, saved)
         invented = built.amendments.invented.get(table.name, ())
         reports.append(
@@ -94,12 +94,12 @@ def wal_report(source: Source) -> WalReport | None:
     return WalReport(source.wal.commits, source.wal.commits_lost, None)
 
 
-def notes(exam: Examination, header_from_donor: bool) -> list[str]:
+def notes(exam: Examination, written: Header) -> list[str]:
     image, header, said = exam.image, exam.image.header, []
     if not header.front_sound:
-        mode = "WAL" if header.wal_mode else "rollback"
+        mode = "WAL" if written.wal_mode else "rollback"
         said.append(f"the header is damaged: page size {image.page_size} and {mode} mode inferred")
-    if header_from_donor:
+    if written.back_sound and not header.back_sound:
         said.append("user_version and application_id were lost, and are the donor's")
     elif not header.back_sound:
         said.append("user_version and application_id were lost, and are now 0")
@@ -130,19 +130,19 @@ def _runs(pages: Iterable[int], last: int) -> tuple[tuple[int, int], ...]:
     return tuple(runs)
 
 
-def page_map(exam: Examination, placement: Placement) -> PageMap:
-    image, scans = exam.image, exam.survey.scans.values()
+def page_map(exam: Examination, plan: Plan, placement: Placement) -> PageMap:
+    image, scans, loads = exam.image, exam.survey.scans.values(), plan.loads.values()
     holes = [hole.page for scan in scans for hole in scan.holes]
     claimed = image.header.page_count if image.header.back_sound else 0
     count = max(
         image.page_count, claimed if any(image.page_count < p <= claimed for p in holes) else 0
     )
-    put_back = {
-        candidate.ref >> 20
-        for candidates in placement.candidates.values()
-        for candidate in candidates
+    put_back = {stray.ref >> 20 for load in loads for stray in load.candidates}
+    damaged = {
+        *holes,
+        *placement.torn,
+        *(page for load in loads for page in load.scan.rejected_cells),
     }
-    damaged = {*holes, *placement.torn, *(page for scan in scans for page in scan.rejected_cells)}
     damaged |= set() if image.header.front_sound and image.header.back_sound else {1}
     runs = _runs(damaged, image.page_count)
     return PageMap(

@@ -17,6 +17,7 @@ import apsw
 from ..backup import backups
 from ..conversations.evidence import Evidence
 from ..errors import NothingToSalvageError, StoremendError, explained
+from ..fileformat.header import Header
 from ..fileformat.sniff import what_it_seems
 from ..fileformat.trees import Table
 from ..fs import files
@@ -189,21 +190,23 @@ class _Job:
             f"Look for a backup: {command('storemend', 'backup', 'list')}",
         )
 
-    def _settle_header(self) -> bool:
-        """Returns whether the donor had to supply the app's own fields."""
-        header, schema = self._exam.image.header, self._exam.schema
+    def _header(self) -> Header:
+        """With what damage took from it supplied, where that can be done."""
+        header, schema, donors = self._exam.image.header, self._exam.schema, self._lenders.donors
         if not header.front_sound:
             beside = self._source.wal.exists() or self._source.member("-shm").exists()
-            header.wal_mode = beside or bool(schema.donor and schema.donor.wal_mode)
-        versions = (donor.sqlite_version for donor in self._lenders.donors)
-        header.sqlite_version = header.sqlite_version or next(versions, 0)
+            header = replace(
+                header, wal_mode=beside or bool(schema.donor and schema.donor.wal_mode)
+            )
+        if header.back_sound or not donors:
+            return header
+        header = replace(header, sqlite_version=donors[0].sqlite_version)
         # A version number would lie about any schema but the donor's own.
         ours = {entry.sql for entry in schema.catalog.entries}
-        donor = next((d for d in self._lenders.donors if {e.sql for e in d.entries} == ours), None)
-        if header.back_sound or not donor:
-            return False
-        header.user_version, header.application_id = donor.user_version, donor.application_id
-        return True
+        for donor in (d for d in donors if {entry.sql for entry in d.entries} == ours):
+            header = replace(header, back_sound=True, user_version=donor.user_version)
+            return replace(header, application_id=donor.application_id)
+        return header
 
     def run(self, output: Path, aside_path: Path) -> Salvage:
         exam, image, opened = self._exam, self._exam.image, self._opened
@@ -214,10 +217,10 @@ class _Job:
             "Free some space, or change to a folder on another disk and run: "
             + command("storemend", "salvage", self._source.main, "-o", "salvaged.db"),
         )
-        from_donor = self._settle_header()
+        header = self._header()
         placement = place(exam, self._progress)
         plan = make_plan(exam, placement)
-        report = partial(self._report, output, placement, plan, from_donor)
+        report = partial(self._report, output, placement, plan, header)
         files.step("write", output)
         if reporting.schema_state(exam, plan) == "none":
             with writing_aside(output, image.encoding) as by_shape:
@@ -228,7 +231,7 @@ class _Job:
             return replace(report(built, Counter()), rows_saved=by_shape.counts.total())
         stubs, backups = self._options.stub_parents, self._lenders.backups
         amending = partial(amend, exam=exam, plan=plan, backups=backups, wants_stubs=stubs)
-        built = rebuild(exam, plan, output, amending, self._progress)
+        built = rebuild(exam, plan, header, output, amending, self._progress)
         files.step("write", aside_path)
         with writing_aside(aside_path, image.encoding) as aside:
             aside.add_cells(image, plan.aside + built.refused)
@@ -242,7 +245,7 @@ class _Job:
                     Unpublished(output, evidence, report(built, aside.counts), taking)
                 )
                 built.problems = verify(output, exam.schema.catalog)[0]
-        if image.header.wal_mode:
+        if header.wal_mode:
             turn_to_wal_mode(output)
         return replace(report(built, aside.counts), aside=aside_path if aside.counts else None)
 
@@ -266,7 +269,7 @@ class _Job:
         output: Path,
         placement: Placement,
         plan: Plan,
-        from_donor: bool,
+        header: Header,
         built: Built,
         set_aside: Counter[Table | None],
     ) -> Salvage:
@@ -293,9 +296,9 @@ class _Job:
             notes=(
                 *opened.notes,
                 *self._lenders.notes,
-                *reporting.notes(exam, from_donor),
+                *reporting.notes(exam, header),
                 *plan.notes,
                 *built.amendments.notes,
             ),
-            pages=reporting.page_map(exam, placement),
+            pages=reporting.page_map(exam, plan, placement),
         )

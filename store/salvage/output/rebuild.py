@@ -11,7 +11,7 @@ from pathlib import Path
 import apsw
 
 from ...conversations.orphans import count_orphans
-from ...fileformat.header import JOURNAL_MODE_AT
+from ...fileformat.header import JOURNAL_MODE_AT, Header
 from ...fileformat.records import Text, decode, encode
 from ...fileformat.trees import Index, Table, Tree
 from ...progress import Progress
@@ -52,12 +52,14 @@ Amend = Callable[[apsw.Connection, list[Aside]], Amendments]
 """Adds rows from elsewhere, once the saved ones are in or have been refused."""
 
 
-def rebuild(exam: Examination, plan: Plan, output: Path, amend: Amend, progress: Progress) -> Built:
+def rebuild(
+    exam: Examination, plan: Plan, header: Header, output: Path, amend: Amend, progress: Progress
+) -> Built:
     """A table that SQLite objects to is loaded again row by row, so that it can refuse some."""
     careful: set[Table] = set()
     while True:
         attempt = _Attempt(exam, plan, careful, progress)
-        attempt.write(output)
+        attempt.write(output, header)
         objections = attempt.complete(output, amend) - careful
         if not objections:
             break
@@ -108,10 +110,10 @@ class _Attempt:
             return agrees and not table.damaged and not table.singles
         return tree not in self._careful and tree.name not in self._emptied
 
-    def write(self, output: Path) -> None:
+    def write(self, output: Path, header: Header) -> None:
         image, trees = self._exam.image, self._catalog.trees
         with output.open("wb", buffering=2**20) as file:
-            writer = Writer(file, image, self._exam.survey.spills)
+            writer = Writer(file, image, self._plan.spills)
             roots = {name: writer.reserve_root() for name in trees}
             for name, tree in trees.items():
                 self._progress(f"Writing {name}", writer.pages, image.page_count)
@@ -126,7 +128,7 @@ class _Attempt:
                 for e in self._catalog.entries
                 for root in [roots.get(e.name, 0) if e.type != "trigger" else 0]
             ]
-            writer.finish(schema_table(), records)
+            writer.finish(schema_table(), records, header)
 
     def complete(self, output: Path, amend: Amend) -> set[Table]:
         """Returns the tables that SQLite objects to."""

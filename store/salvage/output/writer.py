@@ -11,6 +11,7 @@ from itertools import chain, groupby, pairwise
 from typing import BinaryIO, NamedTuple
 
 from ...fileformat import freelist
+from ...fileformat.header import Header
 from ...fileformat.image import Image
 from ...fileformat.pages import (
     FILE_HEADER_SIZE,
@@ -64,7 +65,7 @@ class Writer:
         leaves = self._table_leaves(refs) if tree.by_rowid else self._index_leaves(refs)
         self._write_at(root, self._top(leaves, tree.interior_kind))
 
-    def finish(self, schema: Tree, records: list[bytes]) -> None:
+    def finish(self, schema: Tree, records: list[bytes], header: Header) -> None:
         """Write the schema, the header and the pointer maps."""
         entries = ((n, self._new_cell(n, record)) for n, record in enumerate(records, 1))
         # Page 1 has less room than others, so it only points at the real top of the tree.
@@ -72,8 +73,8 @@ class Writer:
         if records:
             top = self._top(_ended(self._pack_rows(entries)), schema.interior_kind)
             first = self._moved_to_first_page(top, schema.interior_kind)
-        header = self._image.header.to_bytes(self.pages, self._last_root)
-        self._write_at(1, first._replace(data=header + first.data[FILE_HEADER_SIZE:]))
+        start = header.to_bytes(self.pages, self._last_root)
+        self._write_at(1, first._replace(data=start + first.data[FILE_HEADER_SIZE:]))
         span = self._usable // 5
         for page in range(2, self.pages + 1) if self._mapped else ():
             if self._is_map(page):

@@ -12,7 +12,8 @@ from ...fileformat.pages import INDEX_INTERIOR, INDEX_LEAF, leaf_ref
 from ...fileformat.records import Value, decode
 from ...fileformat.trees import Index, Table
 from ..survey.examination import Examination
-from ..survey.identity import Rows, narrowed
+from ..survey.identity import Rows
+from ..survey.ownership import narrowed
 from ..survey.survey import Scan
 
 

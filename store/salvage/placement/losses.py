@@ -30,6 +30,13 @@ def rows_by_index(exam: Examination, table: Table) -> int | None:
     return max((w.rows for w in scans if not w.holes and not w.tree.root_guessed), default=None)
 
 
+def rows_lost(*, saved: int, aside: int, indexed: int | None, has_gaps: bool) -> int | None:
+    """None if unknown."""
+    if has_gaps and indexed is not None and indexed >= saved:
+        return max(0, indexed - saved - aside)
+    return None if has_gaps else 0
+
+
 def gaps(load: Load) -> list[Gap]:
     tree = load.scan.tree
     if not tree.ordered:

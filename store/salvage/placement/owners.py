@@ -7,7 +7,8 @@ from collections.abc import Callable
 from ...fileformat.freelist import CHILD, mapped
 from ...fileformat.records import NULL
 from ..survey.examination import Examination, holds_history
-from ..survey.identity import Rows, narrowed
+from ..survey.identity import Identity, Rows
+from ..survey.ownership import narrowed
 from ..survey.survey import Scan, within
 from .strays import Stray
 
@@ -16,7 +17,8 @@ _DEEPEST = 8
 
 class Owners:
     def __init__(self, exam: Examination) -> None:
-        self._exam, self._image, self._identity = exam, exam.image, exam.identity
+        self._exam, self._image, self._identity = exam, exam.image, Identity(exam.survey)
+        """Its own, for it learns the looks of the pages that are placed."""
         self._parents: dict[int, Scan] = {}
         """The table of each unreached interior page, once an index has listed a row under it."""
 

@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import partial
 
 from ...fileformat.pages import INDEX_INTERIOR, Cell, leaf_ref
 from ...fileformat.records import Key
-from ...fileformat.trees import Table
+from ...fileformat.trees import Table, Tree
 from ...progress import Progress
 from ..survey.examination import Examination, holds_history
 from ..survey.identity import Rows
 from ..survey.survey import Scan, within
 from .candidates import Candidate, best_without_overlap
-from .liveness import sift
+from .liveness import continuing, is_live
 from .owners import Owners
 from .strays import Stray, Strays
 
@@ -38,9 +39,9 @@ class Aside:
 
 @dataclass
 class Placement:
-    candidates: dict[Scan, list[Candidate]] = field(default_factory=lambda: defaultdict(list))
+    candidates: dict[Tree, list[Candidate]] = field(default_factory=lambda: defaultdict(list))
     """In key order."""
-    singles: dict[Scan, list[int]] = field(default_factory=lambda: defaultdict(list))
+    singles: dict[Tree, list[int]] = field(default_factory=lambda: defaultdict(list))
     """Rows that only SQLite can put in their place."""
     aside: list[Aside] = field(default_factory=list)
     torn: set[int] = field(default_factory=set)
@@ -116,27 +117,19 @@ class _Placer:
         if position is None:
             self._overlapping(scan, stray)
             return
-        candidate = self._candidate(
-            scan, stray, leaf_ref(stray.page), position, (first, last), bounds
-        )
-        candidate.rows = len(stray.node.pointers)
-        if (
-            candidate.parent_agrees
-            and candidate.fills_hole
-            and self._owners.has_listed_sibling(stray, scan)
-        ):
+        leaf = self._candidate(scan, stray, leaf_ref(stray.page), position, (first, last), bounds)
+        leaf.rows = len(stray.node.pointers)
+        if leaf.parent_agrees and leaf.fills_hole and self._owners.has_listed_sibling(stray, scan):
             return
-        candidate.in_index = self._identity.listed(scan, stray.rows)
-        if candidate.in_index and candidate.parent_agrees:
+        leaf.in_index = self._identity.listed(scan, stray.rows)
+        if leaf.in_index and leaf.parent_agrees:
             self._owners.note_listed(stray, scan)
-        if candidate.in_index is False:
+        if leaf.in_index is False:
             self._stale.add(scan)
 
     def _listed_among_freed(self, scan: Scan, stray: Stray) -> list[Cell]:
-        answers = [
-            self._identity.listed(scan, Rows(stray.rows.data, [c])) for c in stray.maybe_freed
-        ]
-        pairs = list(zip(stray.maybe_freed, answers, strict=True))
+        data = stray.rows.data
+        pairs = [(c, self._identity.listed(scan, Rows(data, [c]))) for c in stray.maybe_freed]
         self._set_aside((cell.ref for cell, listed in pairs if listed is None), scan, IN_FREE_SPACE)
         return [cell for cell, listed in pairs if listed]
 
@@ -156,24 +149,15 @@ class _Placer:
             if any(within(tree, hole.low, key, key, hole.high) for key in keys)
         ]
         own = stray.hole is not None and stray.hole[1] in holes
-        parent_agrees = own or (
-            stray.parent is not None and within(tree, bounds[0], *keys, bounds[1])
-        )
+        agrees = own or (stray.parent is not None and within(tree, bounds[0], *keys, bounds[1]))
         # A leaf that was destroyed where it stood cannot also lie elsewhere, except as a copy.
         fills_hole = own or any(
             not (scan.is_one_leaf(hole) and hole.destroyed) or stray.displaced for hole in holes
         )
-        candidate = Candidate(
-            ref,
-            position,
-            *keys,
-            not_freed=stray.not_freed,
-            parent_agrees=parent_agrees,
-            fills_hole=fills_hole,
-        )
+        candidate = Candidate(ref, position, *keys, stray.not_freed, agrees, fills_hole)
         candidate.displaced, candidate.in_hole = stray.displaced and not own, bool(holes)
         candidate.foreign = stray.is_foreign_to(scan)
-        if parent_agrees and stray.node:
+        if agrees and stray.node:
             candidate.bounds = bounds
         self._candidates[scan].append(candidate)
         return candidate
@@ -217,29 +201,29 @@ class _Placer:
         elif held is not None:
             self._set_aside([cell.ref], scan, OTHER_VERSION)
         elif listed and not stray.is_foreign_to(scan):
-            self._result.singles[scan].append(cell.ref)
-            self._check_cells(scan, cell.ref)
+            self._result.singles[tree].append(cell.ref)
         else:
             self._set_aside([cell.ref], scan, NOT_LISTED if listed is False else NO_PLACE)
 
-    def _settle(self, scan: Scan, candidates: list[Candidate]) -> None:
-        stale = scan in self._stale or bool(best_without_overlap(candidates)[1])
-        believed, doubted = sift(self._exam, scan, candidates, stale)
-        for candidate in doubted:
-            if candidate.not_freed or (candidate.in_hole and candidate.in_index is not False):
-                doubt = MAYBE_DELETED if candidate.in_hole else NO_PLACE
-                self._set_aside(
-                    [candidate.ref], scan, NOT_LISTED if candidate.in_index is False else doubt
-                )
-        chosen, rivals = best_without_overlap(believed)
-        self._result.candidates[scan] = chosen
-        for candidate in chosen:
-            self._check_cells(scan, candidate.ref)
-        self._set_rivals_aside(scan, chosen, rivals)
+    def _all_in_index(self, scan: Scan, candidate: Candidate) -> bool | None:
+        if candidate.rows > 1:  # So far only a sample was looked up.
+            data, cells = self._image.cells(candidate.ref, typed=False)
+            answers = {self._identity.listed(scan, Rows(data, [cell])) for cell in cells}
+            candidate.in_index = False if False in answers else True if True in answers else None
+        return candidate.in_index
 
-    def _set_rivals_aside(
-        self, scan: Scan, chosen: list[Candidate], rivals: list[Candidate]
-    ) -> None:
+    def _settle(self, scan: Scan, offered: list[Candidate]) -> None:
+        stale = scan in self._stale or bool(best_without_overlap(offered)[1])
+        live = {c for c in offered if is_live(c, stale, partial(self._all_in_index, scan, c))}
+        if scan.tree.by_rowid and len(live) < len(offered):
+            apart, _ = best_without_overlap([c for c in offered if c.in_index is not False])
+            live.update(continuing(scan.holes, apart, live))
+        for c in offered:
+            if c not in live and (c.not_freed or (c.in_hole and c.in_index is not False)):
+                doubt = MAYBE_DELETED if c.in_hole else NO_PLACE
+                self._set_aside([c.ref], scan, NOT_LISTED if c.in_index is False else doubt)
+        chosen, rivals = best_without_overlap([c for c in offered if c in live])
+        self._result.candidates[scan.tree] = chosen
         for rival in rivals:
             kept = set()
             for candidate in rival.overlapped_in(chosen):
@@ -248,14 +232,3 @@ class _Placer:
             data, cells = self._image.cells(rival.ref)
             differing = [c for c in cells if (c.rowid, data[c.body : c.local_end]) not in kept]
             self._set_aside((cell.ref for cell in differing), scan, MAYBE_DELETED)
-
-    def _check_cells(self, scan: Scan, ref: int) -> None:
-        survey, page = self._exam.survey, ref >> 20
-        data, node = self._image.node(page)
-        if ref == leaf_ref(page) and node:
-            survey.check_cells(
-                scan, page, data, node.kind, survey.large_cells(scan, page, data, node) or ()
-            )
-        else:
-            for cell in self._image.cells(ref)[1]:
-                survey.check_cells(scan, page, data, cell.kind, [cell.start])

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import heapq
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ...fileformat.contents import OVERWRITTEN
 from ...fileformat.pages import is_whole_leaf, parts_of
-from ...fileformat.records import BLOB, TEXT, Key
+from ...fileformat.records import BLOB, TEXT
 from ...fileformat.trees import Index, Table, Tree
 from ...text import counted
 from ..survey.examination import Examination, holds_history
@@ -28,8 +28,6 @@ class Load:
     """To be copied, in key order."""
     singles: list[int] = field(default_factory=list)
     """To be inserted by SQL."""
-    doubted: list[Key] = field(default_factory=list)
-    """The keys of the rows that were set aside."""
     in_place: int = 0
     put_back: int = 0
 
@@ -43,20 +41,27 @@ class Plan:
     loads: dict[Tree, Load]
     aside: list[Aside]
     notes: list[str]
+    spills: Mapping[int, tuple[int, ...]]
 
 
 def make_plan(exam: Examination, placement: Placement) -> Plan:
-    plan = Plan({}, list(placement.aside), [])
-    plainly = any(
-        looks.plainly for w in exam.scans if not w.naturally_odd for _, looks in w.suspects
+    chosen = {tree: [c.ref for c in found] for tree, found in placement.candidates.items()}
+    survey = exam.survey.with_cells(
+        {
+            tree: [*placement.singles.get(tree, ()), *chosen.get(tree, ())]
+            for tree in exam.survey.scans
+        }
     )
-    damaged = exam.damaged or bool(placement.torn) or plainly
-    for tree, scan in exam.survey.scans.items():
+    plan, scans = Plan({}, list(placement.aside), [], survey.spills), survey.scans.values()
+    steady = (scan for scan in scans if holds_history(scan) and not scan.naturally_odd)
+    damaged = exam.schema.damaged or bool(placement.torn) or any(scan.damaged for scan in scans)
+    damaged = damaged or any(looks.plainly for scan in steady for _, looks in scan.suspects)
+    for tree, scan in survey.scans.items():
         if tree.root == 1 or (isinstance(tree, Index) and not tree.needs_app):
             continue
         if holds_history(scan):
             _weigh_suspects(scan, damaged, plan)
-        load = plan.loads[tree] = Load(scan, placement.candidates.get(scan, []))
+        load = plan.loads[tree] = Load(scan, placement.candidates.get(tree, []))
         load.in_place = scan.rows
         load.put_back = sum(candidate.rows for candidate in load.candidates)
         if not load.candidates and not scan.rejected_cells:
@@ -66,9 +71,8 @@ def make_plan(exam: Examination, placement: Placement) -> Plan:
             load.refs.extend(kept)
             load.put_back -= dropped if found else 0
             load.in_place -= 0 if found else dropped
-        for ref in placement.singles.get(scan, ()):
-            for cell in exam.image.cells(ref)[1]:
-                load.singles += _without_rejected(exam, load, cell.ref, plan)[0]
+        for ref in placement.singles.get(tree, ()):
+            load.singles += _without_rejected(exam, load, ref, plan)[0]
     return plan
 
 
@@ -99,18 +103,15 @@ def _in_key_order(load: Load) -> Iterator[tuple[int, bool]]:
 
 def _without_rejected(exam: Examination, load: Load, ref: int, plan: Plan) -> tuple[list[int], int]:
     """What is left of a reference, and how many of its rows were set aside."""
-    scan, (page, start, _) = load.scan, parts_of(ref)
-    rejected_cells = scan.rejected_cells.get(page)
-    if not rejected_cells or not (is_whole_leaf(ref) or start in rejected_cells):
+    tree, (page, start, _) = load.scan.tree, parts_of(ref)
+    why = load.scan.rejected_cells.get(page)
+    if not why or not (is_whole_leaf(ref) or start in why):
         return [ref], 0
-    data, cells = exam.image.cells(ref)
-    load.doubted += [scan.tree.key(exam.image, c, data) for c in cells if c.start in rejected_cells]
-    if holds_history(scan) and isinstance(scan.tree, Table):
+    cells = exam.image.cells(ref)[1]
+    if holds_history(load.scan) and isinstance(tree, Table):
         plan.aside += [
-            Aside(c.ref, scan.tree, rejected_cells[c.start])
-            for c in cells
-            if c.start in rejected_cells
+            Aside(cell.ref, tree, why[cell.start]) for cell in cells if cell.start in why
         ]
-    kept = [cell.ref for cell in cells if cell.start not in rejected_cells]
+    kept = [cell.ref for cell in cells if cell.start not in why]
     node = exam.image.node(page)[1]
     return kept, (len(node.pointers) if node and not start else 1) - len(kept)

@@ -77,12 +77,14 @@ def _unexplained(exam: Examination) -> tuple[int, int]:
 
 
 def _examine(image: Image, donor: Donor | None, progress: Progress) -> Examination:
-    freelist = Freelist(image)
-    schema = find_schema(image, freelist, donor)
-    by_order: list[str] = []
+    """The stages return what they find, and only this enters it in the schema and the survey."""
+    schema, by_order = find_schema(image, donor), list[str]()
     if any(not tree.root for tree in schema.catalog.trees.values()):
         known = _survey(image, schema, set(), progress)
-        by_order = find_roots(known, schema.catalog, freelist.pages | schema.stray_pages)
+        excluded = known.freelist().pages | schema.stray_pages
+        roots, by_order = find_roots(known, schema.catalog, excluded)
+        for tree, page in roots.items():
+            tree.root, tree.root_guessed = page, True
     bans: set[tuple[str, int]] = set()
     for _ in range(_ROUNDS):
         survey = _survey(image, schema, bans, progress)
@@ -90,30 +92,27 @@ def _examine(image: Image, donor: Donor | None, progress: Progress) -> Examinati
         if not (intruders := set(identity.intruders()) - bans):
             break
         bans |= intruders
-    _confirm_indexes(survey, identity)
-    if not freelist.sound:
-        freelist = Freelist(image)
-        freelist.adopt_lost_trunks(survey.unclaimed(), survey.owners)
-    _close_unfounded_holes(survey, freelist.pages | schema.stray_pages)
+    for index in (tree for tree in survey.scans if isinstance(tree, Index) and tree.root_guessed):
+        index.root_guessed = not _lists_its_table(index, survey, identity)
+    freelist = survey.freelist()
+    for scan in _newer_than_the_store(survey, freelist.pages | schema.stray_pages):
+        scan.holes.clear()
     return Examination(image, schema, freelist, survey, identity, by_order)
 
 
-def _close_unfounded_holes(survey: Survey, explained: set[int]) -> None:
+def _newer_than_the_store(survey: Survey, explained: set[int]) -> list[Scan]:
     """If every page is accounted for, a donor's table that has no root is new, and lost nothing."""
     rootless = [scan for scan in survey.scans.values() if not scan.tree.root]
-    others = [scan for scan in survey.scans.values() if scan.tree.root > 1]
-    if rootless and not any(w.holes for w in others) and explained.issuperset(survey.unclaimed()):
-        for scan in rootless:
-            scan.holes.clear()
+    whole = not any(scan.holes for scan in survey.scans.values() if scan.tree.root > 1)
+    return rootless if rootless and whole and explained.issuperset(survey.unclaimed()) else []
 
 
-def _confirm_indexes(survey: Survey, identity: Identity) -> None:
-    """A root that was guessed is right if the index lists a row that its table has reached."""
-    for index in (tree for tree in survey.scans if isinstance(tree, Index) and tree.root_guessed):
-        content = survey.scans[index.table].content
-        for data, cells in map(survey.image.cells, content[:: max(1, len(content) // 8)]):
-            if cells and identity.lookup.is_listed(index.table, cells[0], data, only=index):
-                index.root_guessed = False
+def _lists_its_table(index: Index, survey: Survey, identity: Identity) -> bool:
+    content = survey.scans[index.table].content
+    return any(
+        cells and identity.lookup.is_listed(index.table, cells[0], data, only=index)
+        for data, cells in map(survey.image.cells, content[:: max(1, len(content) // 8)])
+    )
 
 
 def _survey(image: Image, schema: Schema, bans: set[tuple[str, int]], progress: Progress) -> Survey:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -10,7 +10,8 @@ from ...fileformat.image import Image
 from ...fileformat.pages import TABLE_INTERIOR, TABLE_LEAF, Cell, leaf_ref
 from ...fileformat.trees import Table
 from .lookup import Lookup
-from .profile import UNKNOWN, Profile
+from .ownership import Likeness, by_index, by_looks, narrowed
+from .profile import Profile
 from .survey import Scan, Survey
 
 
@@ -37,11 +38,6 @@ def sample_under(image: Image, page: int) -> Rows:
                 return Rows(*image.cells(leaf_ref(page))).sample()
             waiting += reversed(image.format.children(data, node)[:8])
     return Rows(b"", [])
-
-
-def narrowed(scans: list[Scan], keep: Callable[[Scan], object]) -> list[Scan]:
-    """Evidence that would leave no one says nothing."""
-    return scans if len(scans) < 2 else [scan for scan in scans if keep(scan)] or scans
 
 
 class Identity:
@@ -86,17 +82,16 @@ class Identity:
             answers = {scan: self.listed(scan, some) for scan in scans}
             if any(answers.values()):
                 break
-        return narrowed(narrowed(scans, answers.get), lambda scan: answers[scan] is not False)
+        return by_index(answers)
 
     def by_looks(self, scans: list[Scan], rows: Rows) -> list[Scan]:
-        if len(scans) < 2:
-            return scans
-        surprise = {scan: self.profile(scan).surprise(rows.cells, rows.data) for scan in scans}
         types = [self._image.types(cell, rows.data) for cell in rows.cells]
-        scans = narrowed(scans, lambda w: not surprise[w] or all(map(w.tree.fits_well, types)))
-        least = min(surprise[scan] for scan in scans)
-        # A slight likeness does not rule out a tree of which nothing is known.
-        return narrowed(scans, lambda w: surprise[w] == least or (least and surprise[w] == UNKNOWN))
+
+        def likeness(scan: Scan) -> Likeness:
+            surprise = self.profile(scan).surprise(rows.cells, rows.data)
+            return Likeness(surprise, all(map(scan.tree.fits_well, types)))
+
+        return by_looks({scan: likeness(scan) for scan in scans}) if scans[1:] else scans
 
     def holds_copy(self, scan: Scan, rows: Rows) -> bool:
         """Whether one of the rows was reached in that tree, byte for byte."""

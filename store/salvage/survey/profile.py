@@ -9,14 +9,13 @@ from collections.abc import Hashable, Iterator, Sequence
 from ...fileformat.image import Image
 from ...fileformat.pages import Cell
 from ...fileformat.records import Text, decode
+from .ownership import UNKNOWN
 from .survey import Scan
 
 _SAMPLED_LEAVES = 120
 _FEWEST_ROWS = 4
 _RARELY_NEW = 0.12
 _NUMBER = re.compile(rb"[0-9]+")
-UNKNOWN = 2.5
-"""The surprise of a tree without rows: it is preferred only to one that is plainly unlike."""
 
 Trait = tuple[int, str]
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...fileformat.image import Image
 from ...fileformat.pages import TABLE_INTERIOR, TABLE_LEAF, is_leaf, leaf_ref
@@ -16,13 +18,26 @@ from .survey import Survey
 _LEAVES_COMPARED = 12
 
 
-@dataclass
+@dataclass(eq=False)
 class _Top:
     """A sound page that no other page points at."""
 
     page: int
     by_rowid: bool
     rows: Rows
+
+
+class _Known(NamedTuple):
+    image: Image
+    catalog: Catalog
+    roots: dict[Tree, int]
+
+    @property
+    def lost(self) -> list[Tree]:
+        return [tree for tree in self.catalog.trees.values() if tree not in self.roots]
+
+
+_Resort = Callable[[_Known, tuple[Tree, ...], list[_Top]], dict[Tree, _Top]]
 
 
 def _tops(survey: Survey, excluded: set[int]) -> list[_Top]:
@@ -47,60 +62,63 @@ def _likeliest(image: Image, top: _Top, trees: list[Tree]) -> tuple[Tree, ...]:
     return tuple(tree for tree in scores if scores[tree] == max(scores.values()))
 
 
-def find_roots(survey: Survey, catalog: Catalog, excluded: set[int]) -> list[str]:
-    """Set the roots that can be told. Returns the tables that only their order could decide."""
+def find_roots(
+    survey: Survey, catalog: Catalog, excluded: set[int]
+) -> tuple[dict[Tree, int], list[str]]:
+    """The roots that can be told, and the tables that only their order could decide."""
     image, tops = survey.image, _tops(survey, excluded)
-    empty = {top.page for top in tops if not top.rows.cells}
+    known = _Known(
+        image, catalog, {tree: tree.root for tree in catalog.trees.values() if tree.root}
+    )
     waiting, by_order = [top for top in tops if top.rows.cells], []
     for resort in (_sole, _by_foreign_keys, _sole, _by_donor_roots, _by_order, _sole):
-        while True:
-            lost = [tree for tree in catalog.trees.values() if not tree.root]
-            groups = defaultdict(list)
-            for top in waiting:
-                groups[_likeliest(image, top, lost)].append(top)
-            settled: dict[Tree, _Top] = {}
-            for trees, group in groups.items():
-                settled |= resort(image, catalog, trees, group) if trees else {}
+        while settled := _settled_by(resort, known, waiting):
             for tree, top in settled.items():
-                tree.root, tree.root_guessed = top.page, True
+                known.roots[tree] = top.page
+                waiting.remove(top)
                 # An index that is told by its order goes on to tell its table's stray pages.
-                table = tree.table if isinstance(tree, Index) and not tree.table.root else tree
-                if resort in (_by_donor_roots, _by_order) and isinstance(table, Table):
-                    by_order += [] if table.derived else [table.name]
-            waiting = [top for top in waiting if top not in settled.values()]
-            if not settled:
-                break
-    for tree in catalog.trees.values():  # Any empty root will do for a table with no rows.
-        fitting = [top for top in tops if top.page in empty and top.by_rowid == tree.by_rowid]
-        if not tree.root and fitting and not any(_likeliest(image, t, [tree]) for t in waiting):
-            tree.root, tree.root_guessed = fitting[0].page, True
-            empty.remove(tree.root)
-    return list(dict.fromkeys(by_order))
+                told = (
+                    tree.table
+                    if isinstance(tree, Index) and tree.table not in known.roots
+                    else tree
+                )
+                if resort in (_by_donor_roots, _by_order) and isinstance(told, Table):
+                    by_order += [] if told.derived else [told.name]
+    for top in (top for top in tops if not top.rows.cells):  # Any will do for a table with no rows.
+        fitting = (tree for tree in known.lost if tree.by_rowid == top.by_rowid)
+        for tree in (t for t in fitting if not any(_likeliest(image, w, [t]) for w in waiting)):
+            known.roots[tree] = top.page
+            break
+    return {t: page for t, page in known.roots.items() if not t.root}, list(dict.fromkeys(by_order))
 
 
-def _sole(_: Image, __: Catalog, trees: tuple[Tree, ...], tops: list[_Top]) -> dict[Tree, _Top]:
+def _settled_by(resort: _Resort, known: _Known, waiting: list[_Top]) -> dict[Tree, _Top]:
+    groups, lost, settled = defaultdict(list), known.lost, dict[Tree, _Top]()
+    for top in waiting:
+        groups[_likeliest(known.image, top, lost)].append(top)
+    for trees, group in groups.items():
+        settled |= resort(known, trees, group) if trees else {}
+    return settled
+
+
+def _sole(_: _Known, trees: tuple[Tree, ...], tops: list[_Top]) -> dict[Tree, _Top]:
     return {trees[0]: tops[0]} if len(trees) == len(tops) == 1 else {}
 
 
-def _by_order(_: Image, __: Catalog, trees: tuple[Tree, ...], tops: list[_Top]) -> dict[Tree, _Top]:
+def _by_order(_: _Known, trees: tuple[Tree, ...], tops: list[_Top]) -> dict[Tree, _Top]:
     """Each table gets the next free page when it is created."""
     return dict(zip(trees, tops, strict=True)) if len(trees) == len(tops) > 1 else {}
 
 
-def _by_donor_roots(
-    _: Image, catalog: Catalog, trees: tuple[Tree, ...], tops: list[_Top]
-) -> dict[Tree, _Top]:
+def _by_donor_roots(known: _Known, trees: tuple[Tree, ...], tops: list[_Top]) -> dict[Tree, _Top]:
     """If the donor put the trees found so far where the store did, it did so with these too."""
-    known = [t for t in catalog.trees.values() if t.root and t.name in catalog.donor_roots]
-    pages = {top.page: top for top in tops}
-    found = {}
+    theirs, pages, found = known.catalog.donor_roots, {top.page: top for top in tops}, {}
+    pairs = [(theirs[tree.name], page) for tree, page in known.roots.items() if tree.name in theirs]
     for tree in trees:
-        theirs = catalog.donor_roots.get(tree.name, 0)
-        earlier = [t for t in known if catalog.donor_roots[t.name] < theirs]
-        nearest = max(earlier, key=lambda t: catalog.donor_roots[t.name], default=None)
-        shift = nearest.root - catalog.donor_roots[nearest.name] if nearest else 0
-        if theirs + shift in pages:
-            found[tree] = pages.pop(theirs + shift)
+        root = theirs.get(tree.name, 0)
+        nearest, ours = max((pair for pair in pairs if pair[0] < root), default=(0, 0))
+        if root + ours - nearest in pages:
+            found[tree] = pages.pop(root + ours - nearest)
     return found if len(trees) > 1 and len(found) == min(len(trees), len(tops)) else {}
 
 
@@ -126,15 +144,14 @@ def _column(table: Table, name: str | None, rows: list[list[Value]]) -> set[Valu
     return {row[at] for row in rows if at < len(row) - 1 and isinstance(row[at], bytes)}
 
 
-def _by_foreign_keys(
-    image: Image, catalog: Catalog, trees: tuple[Tree, ...], tops: list[_Top]
-) -> dict[Tree, _Top]:
-    known = {table.name.lower(): table for table in catalog.tables if table.root}
+def _by_foreign_keys(known: _Known, trees: tuple[Tree, ...], tops: list[_Top]) -> dict[Tree, _Top]:
+    image, catalog, roots = known
+    parents = {table.name.lower(): table for table in catalog.tables if table in roots}
     matches = []
     for tree in trees if len(tops) <= 4 * len(trees) else ():
         for name, (column, *_), targets in catalog.foreign_keys.get(tree.name, ()):
-            if isinstance(tree, Table) and (parent := known.get(name.lower())):
-                keys = _column(parent, next(iter(targets), None), _first_rows(image, parent.root))
+            if isinstance(tree, Table) and (parent := parents.get(name.lower())):
+                keys = _column(parent, next(iter(targets), None), _first_rows(image, roots[parent]))
                 matches += [
                     (tree, top)
                     for top in tops

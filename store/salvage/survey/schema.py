@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from ...fileformat import contents
 from ...fileformat.carving import carve
-from ...fileformat.freelist import Freelist
 from ...fileformat.image import Image
 from ...fileformat.pages import TABLE_LEAF, Cell, leaf_ref
 from ...fileformat.records import INTEGER, NULL, TEXT, decode
@@ -43,7 +42,7 @@ class Schema:
     """The donor, if it was needed."""
 
 
-def find_schema(image: Image, freelist: Freelist, donor: Donor | None) -> Schema:
+def find_schema(image: Image, donor: Donor | None) -> Schema:
     survey = Survey(image)
     scan = survey.scan(schema_table())
     found: list[tuple[int, Entry]] = []
@@ -59,9 +58,7 @@ def find_schema(image: Image, freelist: Freelist, donor: Donor | None) -> Schema
                 complete = complete and entry is not None
     stray_pages = set()
     if scan.holes:
-        if not freelist.complete:
-            freelist.adopt_lost_trunks(survey.unclaimed(), survey.owners)
-        strays = list(_stray_entries(survey, scan, freelist))
+        strays = list(_stray_entries(survey, scan))
         stray_pages = {cell.page for cell, _ in strays}
         # Of two versions of a definition, the longer has had columns added.
         strays.sort(key=lambda stray: -len(stray[1].sql or ""))
@@ -94,12 +91,13 @@ def _entry(image: Image, cell: Cell, data: bytes) -> Entry | None:
     return Entry(texts[0], texts[1], texts[2], root, texts[4] or None)
 
 
-def _stray_entries(survey: Survey, scan: Scan, freelist: Freelist) -> Iterator[tuple[Cell, Entry]]:
+def _stray_entries(survey: Survey, scan: Scan) -> Iterator[tuple[Cell, Entry]]:
     image, table = survey.image, scan.tree
+    free = survey.freelist().pages
     marks = [word.encode(image.encoding) for word in ("CREATE ", "sqlite_autoindex_")]
     for page in (*([1] if not survey.owners[1] else []), *survey.unclaimed()):
         data, node = image.node(page)
-        if page in freelist.pages or not any(mark in data for mark in marks):
+        if page in free or not any(mark in data for mark in marks):
             continue
         if node and image.format.is_sound(page, data, node):
             cells = image.cells(leaf_ref(page))[1] if node.kind == TABLE_LEAF else []

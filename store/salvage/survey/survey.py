@@ -5,13 +5,14 @@ from __future__ import annotations
 from array import array
 from bisect import bisect, bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from copy import copy, deepcopy
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from operator import attrgetter
 
 from ...fileformat import contents
-from ...fileformat.freelist import pointer_maps
+from ...fileformat.freelist import Freelist, pointer_maps
 from ...fileformat.image import Image
 from ...fileformat.pages import INDEX_INTERIOR, INDEX_LEAF, Cell, Node, cell_ref, leaf_ref, parts_of
 from ...fileformat.records import Key, varint
@@ -58,6 +59,10 @@ class Scan:
     def damaged(self) -> bool:
         return bool(self.holes or self.rejected_cells)
 
+    def copy(self) -> Scan:
+        rejected, odd = deepcopy(self.rejected_cells), Counter(self.naturally_odd)
+        return replace(self, rejected_cells=rejected, suspects=self.suspects[:], naturally_odd=odd)
+
     def holes_at(self, position: int) -> list[Hole]:
         at = attrgetter("position")
         return self.holes[
@@ -102,6 +107,9 @@ class Survey:
         pages = range(2, self.image.page_count + 1)
         return (page for page in pages if not self.owners[page] and self.image.holds(page))
 
+    def freelist(self) -> Freelist:
+        return Freelist(self.image, self.unclaimed(), self.owners)
+
     def scan(self, tree: Tree, *, with_content: bool = True) -> Scan:
         """An index that is only going to be rebuilt needs no content: just its pages and size."""
         opaque = not isinstance(tree, Table) or tree.derived
@@ -111,6 +119,22 @@ class Survey:
         else:
             self._count(scan, tree.root, 0)
         return scan
+
+    def with_cells(self, refs: Mapping[Tree, list[int]]) -> Survey:
+        """A copy that has also checked these strays' cells, and claimed their overflow pages."""
+        more = copy(self)
+        more.owners, more._chain_cells = self.owners[:], self._chain_cells[:]
+        more.spills = dict(self.spills)
+        more.scans = {tree: scan.copy() for tree, scan in self.scans.items()}
+        for scan, ref in ((more.scans[tree], ref) for tree in refs for ref in refs[tree]):
+            page, start, kind = parts_of(ref)
+            data, node = self.image.node(page)
+            if start:
+                more._check_cells(scan, page, data, kind, [start])
+            elif node:
+                large = self._large_cells(scan, page, data, node) or ()
+                more._check_cells(scan, page, data, node.kind, large)
+        return more
 
     def _count(self, scan: Scan, page: int, depth: int) -> None:
         data, node = self.image.node(page)
@@ -176,7 +200,7 @@ class Survey:
     def _leaf(
         self, scan: Scan, page: int, data: bytes, node: Node, low: Key, high: Key, depth: int
     ) -> bool:
-        tree, large = scan.tree, self.large_cells(scan, page, data, node)
+        tree, large = scan.tree, self._large_cells(scan, page, data, node)
         if large is None:
             return False
         if not node.pointers:
@@ -193,10 +217,10 @@ class Survey:
         scan.rows += len(node.pointers)
         scan.leaf_depths[depth] += 1
         if large:
-            self.check_cells(scan, page, data, node.kind, large)
+            self._check_cells(scan, page, data, node.kind, large)
         return True
 
-    def large_cells(self, scan: Scan, page: int, data: bytes, node: Node) -> list[int] | None:
+    def _large_cells(self, scan: Scan, page: int, data: bytes, node: Node) -> list[int] | None:
         """The cells of a sound page that need a closer look; None if the page is torn."""
         layout = self.image.format
         if page in self.image.gaps and self.image.lacks(page, 0, layout.usable):
@@ -214,32 +238,30 @@ class Survey:
                 return True
         return False
 
+    def _dividers(self, tree: Tree, page: int, data: bytes, node: Node) -> list[Key]:
+        if tree.by_rowid:
+            return [varint(data, start + 4)[0] for start in node.pointers]
+        cells = self.image.format.cells(page, data, node, typed=False)
+        fits = self._fits(tree, page, data, node)
+        return [tree.key(self.image, cell, data) for cell in cells] if fits else []
+
     def _interior(
         self, scan: Scan, page: int, data: bytes, node: Node, low: Key, high: Key, depth: int
     ) -> bool:
         tree, layout = scan.tree, self.image.format
         if not layout.is_sound(page, data, node) or not (node.pointers or page == 1):
             return False
-        if tree.by_rowid:
-            keys: list[Key] = [varint(data, start + 4)[0] for start in node.pointers]
-        elif self._fits(tree, page, data, node):
-            keys = [
-                tree.key(self.image, cell, data)
-                for cell in layout.cells(page, data, node, typed=False)
-            ]
-        else:
+        keys = self._dividers(tree, page, data, node)
+        if len(keys) < len(node.pointers) or (
+            keys and not within(tree, low, keys[0], keys[-1], high)
+        ):
             return False
-        if len(keys) < len(node.pointers):
+        if (tree.ordered and not all(a < b for a, b in pairwise(keys))) or not self._claim(
+            scan, page
+        ):
             return False
-        if keys and tree.ordered:
-            if not within(tree, low, keys[0], keys[-1], high):
-                return False
-            if not all(a < b for a, b in pairwise(keys)):
-                return False
-        if not self._claim(scan, page):
-            return False
-        if not tree.by_rowid and (large := self.large_cells(scan, page, data, node)):
-            self.check_cells(scan, page, data, node.kind, large)
+        if not tree.by_rowid and (large := self._large_cells(scan, page, data, node)):
+            self._check_cells(scan, page, data, node.kind, large)
         for n, child in enumerate(layout.children(data, node)):
             self._visit(scan, child, low, keys[n] if n < len(keys) else high, depth + 1)
             if n < len(keys):
@@ -249,7 +271,7 @@ class Survey:
                     scan.rows += 1
         return True
 
-    def check_cells(
+    def _check_cells(
         self, scan: Scan, page: int, data: bytes, kind: int, starts: Iterable[int]
     ) -> None:
         """Judge these cells, and claim the overflow pages of the whole ones."""

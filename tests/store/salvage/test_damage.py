@@ -178,3 +178,15 @@ def test_without_index_or_freelist_unbroken_rowids_tell_live_pages_from_freed(tm
     assert query(report.aside, "SELECT count(DISTINCT id) FROM from_notes WHERE id > 290") == [
         (110,)
     ]
+
+
+@pytest.mark.parametrize("thief", ["first", "second"])
+def test_a_page_that_two_tables_reach_goes_to_the_one_whose_index_lists_it(tmp_path, thief):
+    table = "CREATE TABLE {0}(t UNIQUE); {1} INSERT INTO {0} SELECT hex(randomblob(40)) FROM n;"
+    tables = (table.format(name, NUMBERS.format(200)) for name in ("first", "second"))
+    store = make(tmp_path / "store.db", "".join(tables))
+    rows, trees = all_rows(store), Truth(store).trees
+    victim = trees["second" if thief == "first" else "first"]
+    overwrite(store, (trees[thief].root - 1) * 4096 + 8, victim.leaves[-1].to_bytes(4))
+    report = salvage_store(store, output=tmp_path / "out")
+    assert report.lossless and all_rows(report.output) == rows
