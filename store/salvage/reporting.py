@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Literal
 
 from ..fileformat.header import Header
@@ -12,13 +13,46 @@ from ..fileformat.trees import Table
 from ..text import counted
 from .output.rebuild import Built
 from .placement.losses import gaps, rows_by_index, rows_lost
-from .placement.placement import NO_TABLE, Placement
+from .placement.placement import NO_TABLE
 from .placement.plan import Plan
-from .salvage_report import KeyRange, KeyValues, PageMap, TableReport, WalReport
+from .salvage_report import KeyRange, KeyValues, PageMap, Salvage, TableReport, WalReport
 from .survey.examination import Examination
 from .survey.sources import Source
 
 _LONGEST_KEY = 200
+
+
+def report(
+    source: Source,
+    exam: Examination,
+    plan: Plan,
+    header: Header,
+    output: Path,
+    noted: list[str],
+    built: Built,
+    set_aside: Counter[Table | None],
+) -> Salvage:
+    schema, tables = schema_state(exam, plan), table_reports(exam, plan, built, set_aside)
+    history = [table for table in tables if not table.name.startswith("sqlite_")]
+    doubtful = schema in ("none", "partial") or source.may_lack_commits or plan.notes
+    return Salvage(
+        source=source.files.main,
+        output=output,
+        aside=None,
+        verified=not built.problems,
+        problems=tuple(built.problems),
+        schema=schema,
+        schema_from=exam.schema.donor.path if exam.schema.donor else None,
+        rows_saved=sum(t.rows_saved for t in history),
+        rows_set_aside=set_aside.total(),
+        lossless=not doubtful and not set_aside and all(t.lost == 0 for t in history),
+        tables=tables,
+        wal=wal_report(source),
+        rebuilt=tuple(built.rebuilt),
+        left_to_app=tuple(built.left_to_app),
+        notes=(*source.notes, *noted, *notes(exam, header), *plan.notes, *built.amendments.notes),
+        pages=page_map(exam, plan),
+    )
 
 
 def _plain(values: Sequence[Value], encoding: str) -> KeyValues:
@@ -33,10 +67,7 @@ def _plain(values: Sequence[Value], encoding: str) -> KeyValues:
 
 
 def table_reports(
-    exam: Examination,
-    plan: Plan,
-    built: Built,
-    set_aside: Counter[Table | None],
+    exam: Examination, plan: Plan, built: Built, set_aside: Counter[Table | None]
 ) -> tuple[TableReport, ...]:
     def bound(key: Key) -> KeyValues | None:
         return None if key is None else _plain(values_of_key(key), exam.image.encoding)
@@ -130,19 +161,13 @@ def _runs(pages: Iterable[int], last: int) -> tuple[tuple[int, int], ...]:
     return tuple(runs)
 
 
-def page_map(exam: Examination, plan: Plan, placement: Placement) -> PageMap:
+def page_map(exam: Examination, plan: Plan) -> PageMap:
     image, scans, loads = exam.image, exam.survey.scans.values(), plan.loads.values()
     holes = [hole.page for scan in scans for hole in scan.holes]
     claimed = image.header.page_count if image.header.back_sound else 0
-    count = max(
-        image.page_count, claimed if any(image.page_count < p <= claimed for p in holes) else 0
-    )
+    count = claimed if any(image.page_count < p <= claimed for p in holes) else image.page_count
     put_back = {stray.ref >> 20 for load in loads for stray in load.candidates}
-    damaged = {
-        *holes,
-        *placement.torn,
-        *(page for load in loads for page in load.scan.rejected_cells),
-    }
+    damaged = {*holes, *plan.torn, *(page for load in loads for page in load.scan.rejected_cells)}
     damaged |= set() if image.header.front_sound and image.header.back_sound else {1}
     runs = _runs(damaged, image.page_count)
     return PageMap(

@@ -30,13 +30,12 @@ class Amendments:
 
 
 def amend(
-    db: apsw.Connection,
-    refused: list[Aside],
-    *,
     exam: Examination,
     plan: Plan,
     backups: Sequence[apsw.Connection],
     wants_stubs: bool,
+    db: apsw.Connection,
+    refused: list[Aside],
 ) -> Amendments:
     done, encoding = Amendments(), exam.image.encoding
     lacks = lacks_of(exam, plan, refused) if backups else []

@@ -55,12 +55,8 @@ class AsideFile:
         self, db: apsw.Connection, table: Table, reason: str, where: str, *bound: Value
     ) -> int:
         """Move the rows that meet an SQL condition here, and return how many did."""
-        columns = exactly(
-            [
-                identifier(table.rowid_name) if table.rowid_name else "NULL",
-                *map(identifier, table.columns),
-            ]
-        )
+        rowid_name = identifier(table.rowid_name) if table.rowid_name else "NULL"
+        columns = exactly([rowid_name, *map(identifier, table.columns)])
         chosen = f"FROM {identifier(table.name)} WHERE {where}"
         for row in db.execute(f"SELECT {columns} {chosen}", bound):
             rowid, *values = as_stored(row)

@@ -93,9 +93,7 @@ class _Attempt:
     ) -> None:
         self._exam, self._plan, self._careful, self._progress = exam, plan, careful, progress
         self._catalog, self.built = exam.schema.catalog, Built()
-        changed = {
-            tree.name for tree, load in plan.loads.items() if load.damaged or tree in careful
-        }
+        changed = {t.name for t, load in plan.loads.items() if load.damaged or t in careful}
         self._changed = {name.lower() for name in changed}
         self._stale = virtual_rebuild.stale(self._catalog, changed)
         self._emptied = virtual_rebuild.to_empty(self._catalog, self._stale, changed)
@@ -195,9 +193,8 @@ class _Attempt:
     def _mend_sequences(self, db: apsw.Connection) -> None:
         """A key that was once given out must not be given out again."""
         sequence = self._catalog.trees.get("sqlite_sequence")
-        for entry in (
-            self._catalog.entries if sequence and self._plan.loads[sequence].damaged else ()
-        ):
+        damaged = sequence and self._plan.loads[sequence].damaged
+        for entry in self._catalog.entries if damaged else ():
             table = self._catalog.trees.get(entry.name)
             counts = re.search(r"\bAUTOINCREMENT\b", entry.sql or "", re.I)
             if counts and isinstance(table, Table) and table.rowid_alias:

@@ -42,6 +42,7 @@ class Plan:
     aside: list[Aside]
     notes: list[str]
     spills: Mapping[int, tuple[int, ...]]
+    torn: set[int]
 
 
 def make_plan(exam: Examination, placement: Placement) -> Plan:
@@ -52,7 +53,10 @@ def make_plan(exam: Examination, placement: Placement) -> Plan:
             for tree in exam.survey.scans
         }
     )
-    plan, scans = Plan({}, list(placement.aside), [], survey.spills), survey.scans.values()
+    plan, scans = (
+        Plan({}, list(placement.aside), [], survey.spills, placement.torn),
+        survey.scans.values(),
+    )
     steady = (scan for scan in scans if holds_history(scan) and not scan.naturally_odd)
     damaged = exam.schema.damaged or bool(placement.torn) or any(scan.damaged for scan in scans)
     damaged = damaged or any(looks.plainly for scan in steady for _, looks in scan.suspects)

@@ -125,15 +125,8 @@ class Identity:
                 if scans == [rival]:
                     yield holder.tree.name, page
         for scan in self._survey.scans.values():
-            if self._has_twin(scan):
+            if isinstance(scan.tree, Table):
                 yield from ((scan.tree.name, p) for p in scan.loose if self._intrudes(scan, p))
-
-    def _has_twin(self, scan: Scan) -> bool:
-        tree = scan.tree
-        return isinstance(tree, Table) and any(
-            other is not tree and other.root != 1 and other.by_rowid == tree.by_rowid
-            for other in self._survey.scans
-        )
 
     def _intrudes(self, scan: Scan, page: int) -> bool:
         data, node = self._image.node(page)

@@ -30,10 +30,8 @@ class _IndexPage:
 
     def __getitem__(self, n: int) -> Key:
         if n not in self._keys:
-            start = self.node.pointers[n]
-            cell = self._image.format.cell(
-                self._page, self._data, start, self.node.kind, typed=False
-            )
+            start, kind = self.node.pointers[n], self.node.kind
+            cell = self._image.format.cell(self._page, self._data, start, kind, typed=False)
             self._keys[n] = self._index.key(self._image, cell, self._data) if cell else ()
         return self._keys[n]
 
@@ -64,17 +62,9 @@ class Lookup:
 
     def denies(self, table: Table, known: Mapping[int, Value]) -> bool:
         """Whether a sound part of an index shows that no row has these values, by position."""
-        for index in table.indexes:
-            start = [
-                known[at] for at in takewhile(known.__contains__, index.sources) if at is not None
-            ]
-            covers_all = not index.partial and not index.root_guessed
-            if (
-                start
-                and covers_all
-                and index.order
-                and self._search(index, index.order(start)) is False
-            ):
+        for index in (i for i in table.indexes if not i.partial and not i.root_guessed):
+            start = [known[at or 0] for at in takewhile(known.__contains__, index.sources)]
+            if start and index.order and self._search(index, index.order(start)) is False:
                 return True
         return False
 

@@ -67,9 +67,7 @@ def find_roots(
 ) -> tuple[dict[Tree, int], list[str]]:
     """The roots that can be told, and the tables that only their order could decide."""
     image, tops = survey.image, _tops(survey, excluded)
-    known = _Known(
-        image, catalog, {tree: tree.root for tree in catalog.trees.values() if tree.root}
-    )
+    known = _Known(image, catalog, {t: t.root for t in catalog.trees.values() if t.root})
     waiting, by_order = [top for top in tops if top.rows.cells], []
     for resort in (_sole, _by_foreign_keys, _sole, _by_donor_roots, _by_order, _sole):
         while settled := _settled_by(resort, known, waiting):
@@ -77,11 +75,8 @@ def find_roots(
                 known.roots[tree] = top.page
                 waiting.remove(top)
                 # An index that is told by its order goes on to tell its table's stray pages.
-                told = (
-                    tree.table
-                    if isinstance(tree, Index) and tree.table not in known.roots
-                    else tree
-                )
+                is_first = isinstance(tree, Index) and tree.table not in known.roots
+                told = tree.table if isinstance(tree, Index) and is_first else tree
                 if resort in (_by_donor_roots, _by_order) and isinstance(told, Table):
                     by_order += [] if told.derived else [told.name]
     for top in (top for top in tops if not top.rows.cells):  # Any will do for a table with no rows.

@@ -21,6 +21,7 @@ WalChoice = Literal["auto", "use", "ignore"]
 
 @dataclass
 class Source:
+    files: FileSet
     donors: Sequence[Donor]
     exam: Examination | None = None
     """None if no page of a database was recognised."""
@@ -48,7 +49,7 @@ def open_source(
             stack.enter_context(path.open("rb")) if size_of(path) else None
             for path in (files.main, files.wal, files.journal)
         )
-        source, plain = Source(donors), Image(main)
+        source, plain = Source(files, donors), Image(main)
         journal = journal_file and read_journal(journal_file)
         fits = journal and (not plain.recognised or journal.page_size == plain.page_size)
         if journal_file and journal and fits:

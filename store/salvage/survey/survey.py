@@ -242,7 +242,7 @@ class Survey:
         if tree.by_rowid:
             return [varint(data, start + 4)[0] for start in node.pointers]
         cells = self.image.format.cells(page, data, node, typed=False)
-        fits = self._fits(tree, page, data, node)
+        fits = len(cells) == len(node.pointers) and self._fits(tree, page, data, node)
         return [tree.key(self.image, cell, data) for cell in cells] if fits else []
 
     def _interior(
@@ -252,13 +252,9 @@ class Survey:
         if not layout.is_sound(page, data, node) or not (node.pointers or page == 1):
             return False
         keys = self._dividers(tree, page, data, node)
-        if len(keys) < len(node.pointers) or (
-            keys and not within(tree, low, keys[0], keys[-1], high)
-        ):
-            return False
-        if (tree.ordered and not all(a < b for a, b in pairwise(keys))) or not self._claim(
-            scan, page
-        ):
+        in_order = not tree.ordered or all(a < b for a, b in pairwise(keys))
+        in_range = within(tree, low, keys[0], keys[-1], high) if keys else not node.pointers
+        if not (in_order and in_range and self._claim(scan, page)):
             return False
         if not tree.by_rowid and (large := self._large_cells(scan, page, data, node)):
             self._check_cells(scan, page, data, node.kind, large)
