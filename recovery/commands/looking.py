@@ -13,7 +13,7 @@ from ..git.git import Git, opened, require_git
 from ..git.linked import PLAIN
 from ..layout import CLOSED
 from ..reports import Inspection, Listing, Recovery
-from ..runs import commits, discovery
+from ..runs import commits, discovery, sweeps
 from ..runs.capture import captured_result
 from ..runs.describing import describe
 from ..runs.observing import measured, observe, source_of
@@ -96,6 +96,8 @@ def inspect_recovery(
         )
         base = trees.tree_of(git, result.base)
         plain, three_way = _obstacles(git, run, result)
+        if not with_deletions and (wipe := sweeps.wipes_the_source(git, run, result)):
+            plain, three_way = (wipe, *plain), (wipe, *three_way)
         return Inspection(
             describe(run, result),
             base=result.base,

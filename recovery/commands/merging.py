@@ -12,7 +12,7 @@ from ..git.git import Git
 from ..merge import applying
 from ..merge.planning import Plan, plan
 from ..reports import FileChange, Outcome
-from ..runs import records
+from ..runs import records, sweeps
 from ..runs.capture import captured_result, set_refs
 from ..runs.observing import source_of
 from ..runs.runs import Merge, Result, Run
@@ -34,6 +34,12 @@ def merge_recovery(
         checkout = source_of(run)
         if not checkout:
             raise MergeRefusedError(no_source(run), f"Save it as a branch: `{run.step('keep')}`.")
+        if not with_deletions and (reason := sweeps.wipes_the_source(git, run, result)):
+            raise MergeRefusedError(
+                f"{run.id} was not merged: {reason}",
+                f"A cleaner may have emptied its folder: see `{run.step('inspect')}`. "
+                "Only if they were deleted on purpose, merge it with --with-deletions.",
+            )
         source = git.at(checkout.git_dir, checkout.top)
         changes: tuple[FileChange, ...] = ()
         with files.exclusively(checkout.git_dir, str(checkout.top)):

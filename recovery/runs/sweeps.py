@@ -64,6 +64,25 @@ def unswept(git: Git, run: Run, folder: Path, result: Result) -> Result:
     )
 
 
+def wipes_the_source(git: Git, run: Run, result: Result) -> str | None:
+    """Why a merge is refused, if a cleaner may have come even before the capture."""
+    base = trees.tree_of(git, result.base)
+    gone = {change.path for change in trees.changes(git, base, result.tree) if not change.new}
+    if len(gone) < 2 or (run.merge and run.merge.result == result.tree):
+        return None
+    staged = result.staged or trees.tree_of(git, result.tip)
+    tracked = gone & trees.listing(git, staged, "-r").keys()
+    gone -= {change.old_path for change in trees.described(git, base, result.tree)}
+    total = len(trees.listing(git, base, "-r"))
+    if len(gone) * 10 < total * 9 or len(tracked) * 2 < len(gone & _committed(git, run, base)):
+        return None
+    return f"it would delete {len(gone):,} of the {total:,} files, and the run staged no such thing"
+
+
+def _committed(git: Git, run: Run, base: str) -> set[str]:
+    return trees.listing(git, base, "-r").keys() - _uncommitted(git, run)
+
+
 def _missing(git: Git, folder: Path, known: str, tree: str) -> trees.Edits:
     """What has vanished: neither renamed, nor replaced by something else."""
 

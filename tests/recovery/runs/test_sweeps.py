@@ -47,6 +47,28 @@ def test_a_run_swept_before_its_capture_deletes_nothing(source):
     assert held(source) == before
 
 
+@pytest.mark.parametrize("tool", ["storemend", "bonsai"])
+def test_a_capture_of_an_emptied_folder_is_merged_only_by_someone_who_means_it(source, home, tool):
+    before = held(make_dirty(source))
+    if tool == "bonsai":
+        theirs = BonsaiRun(source, home / ".bonsai", "run")
+        sweep(theirs.worktree, (".git",))
+        run_id = theirs.finish({"new.txt": "new\n"}).id
+    else:
+        run_id = run(source, "find . -type f ! -name .git -delete; echo new > new.txt").id
+    assert not recovery.inspect_recovery(source, run_id).can_merge_three_way
+    with pytest.raises(recovery.MergeRefusedError, match="would delete 5 of the 5 files"):
+        recovery.merge_recovery(source, run_id, three_way=True)
+    assert held(source) == before
+    recovery.merge_recovery(source, run_id, with_deletions=True)
+    assert set(held(source)) == {"new.txt", "mine.log"}
+
+
+def test_a_run_may_replace_every_file_if_it_stages_that(source):
+    recovery.merge_recovery(source, run(source, "git rm -qr .; echo 1 > new; git add new").id)
+    assert set(held(source)) == {"new"}
+
+
 @pytest.mark.parametrize("finished", [True, False])
 def test_a_swept_run_of_bonsais_deletes_nothing(source, home, finished):
     theirs = BonsaiRun(make_dirty(source), home / ".bonsai", "run")
