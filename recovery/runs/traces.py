@@ -69,8 +69,8 @@ class Traces:
         """Runs for the commits that none of these runs shows."""
         shown = [run.ref("history") for run in runs if run.start]
         for run in runs:
-            if run.start and run.own_git_dir and run.own_git_dir.is_dir():
-                shown += reflogs.visited(self.git.at(run.own_git_dir))
+            if run.start and run.own_git_dir:
+                shown += [move.new for move in reflogs.moves(run.own_git_dir / "logs/HEAD")]
         search = dangling.Search(self.git, shown)
         # A copy of a repository has the same commits, and runs of its own.
         ending = hashlib.sha256(os.fsencode(self.git.repository)).hexdigest()[:4]
