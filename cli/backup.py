@@ -84,15 +84,20 @@ def _may_exist(path: Path) -> bool:
 @click.argument("paths", nargs=-1, type=PATH, metavar="[STORE...]")
 @click.option("--verify", is_flag=True, help="Read each backup back and check it.")
 @click.option("--keep", type=click.IntRange(1), metavar="N", help="Then keep the newest N only.")
+@click.option("--force", is_flag=True, help="Even without the rows which SQLite cannot see.")
 @json_option
-def create(paths: tuple[Path, ...], verify: bool, keep: int | None, as_json: bool) -> None:
+def create(
+    paths: tuple[Path, ...], verify: bool, keep: int | None, force: bool, as_json: bool
+) -> None:
     """Snapshot stores, also while they are written. With no STORE, those of all known apps."""
     stores = [f.path for f in apps.chosen(paths, ()) if paths or _may_exist(f.path)]
     if not stores:
         raise StoremendError("no store was found", "Name one: storemend backup create STORE")
     _for_each(
         stores,
-        lambda path, show: store.create_backup(path, verify=verify, keep=keep, progress=show),
+        lambda path, show: store.create_backup(
+            path, verify=verify, keep=keep, force=force, progress=show
+        ),
         "backup",
         as_json,
     )

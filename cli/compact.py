@@ -13,11 +13,12 @@ from .render.output import PATH, emit_report, json_option, progress, say, shown
 
 @click.command("compact")
 @click.argument("path", metavar="STORE", type=PATH)
+@click.option("--force", is_flag=True, help="Even if that discards rows which SQLite cannot see.")
 @json_option
-def command(path: Path, as_json: bool) -> None:
+def command(path: Path, force: bool, as_json: bool) -> None:
     """Give back the space that a healthy store no longer uses."""
     with progress() as show:
-        done = store.compact_store(path, progress=show)
+        done = store.compact_store(path, force=force, progress=show)
     if as_json:
         emit_report(done, ok=True)
         return

@@ -40,6 +40,14 @@ def folder_of(store: Path) -> Path:
     return system.data_folder() / "backups" / f"{store.name[:60]}-{digest}"
 
 
+def is_backup(path: Path) -> bool:
+    """By its name or, if it was renamed, by its first bytes."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return path.name.endswith(ENDING) or file.read(4) == b"\x28\xb5\x2f\xfd"
+
+
 def manifest_of(backup: Path) -> Path:
     return backup.with_name(backup.name.removesuffix(ENDING) + ".json")
 

@@ -31,12 +31,12 @@ from .backup_records import (
     Backup,
     backup_files,
     folder_of,
+    is_backup,
     list_backups,
     manifest_of,
     read_backup,
 )
 
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _CHUNK = 2**20
 _STAMP = "%Y%m%dT%H%M%S.%fZ"
 
@@ -50,6 +50,7 @@ def create_backup(
     verify: bool = False,
     keep: int | None = None,
     reason: str = "requested",
+    force: bool = False,
     progress: Progress = silent,
 ) -> Backup:
     """Snapshot a store, also while it is written. Raises StoreCorruptError if it is damaged.
@@ -65,7 +66,7 @@ def create_backup(
     files.make_folder(folder)
     with files.exclusively(folder, f"the backups of {store.main}"):
         _sweep(folder)
-        backup = _save(store.main, folder, reason, progress)
+        backup = _save(store.main, folder, reason, force, progress)
         if verify or keep:
             verify_backup(backup.path, progress=progress)
         for old in [b for b in list_backups(store.main) if b != backup][keep - 1 :] if keep else ():
@@ -82,9 +83,9 @@ def _sweep(folder: Path) -> None:
             files.remove_own(manifest)
 
 
-def _save(store: Path, folder: Path, reason: str, progress: Progress) -> Backup:
+def _save(store: Path, folder: Path, reason: str, force: bool, progress: Progress) -> Backup:
     with files.scratch(folder) as plain, files.scratch(folder) as packed:
-        _healthy_snapshot(store, plain, progress)
+        _healthy_snapshot(store, plain, force, progress)
         files.step("write", packed)
         facts = {"store": str(store), "reason": reason} | _pack(plain, packed, progress)
         facts |= _schema_facts(plain)
@@ -110,9 +111,9 @@ def _next_time(store: Path) -> datetime:
     return max(times)
 
 
-def _healthy_snapshot(store: Path, plain: Path, progress: Progress) -> None:
+def _healthy_snapshot(store: Path, plain: Path, force: bool, progress: Progress) -> None:
     try:
-        snapshot(store, plain, progress)
+        snapshot(store, plain, progress, force=force)
         progress("Checking", 0, 0)
         problem = fault_of(plain)
     except integrity.DAMAGE as error:
@@ -189,11 +190,6 @@ def _bad(backup: Path, why: str) -> StoreCorruptError:
     )
 
 
-def _is_packed(path: Path) -> bool:
-    with path.open("rb") as file:
-        return file.read(4) == _ZSTD_MAGIC or path.name.endswith(ENDING)
-
-
 def _unpack(source: BinaryIO, empty: Path, limit: int, progress: Progress) -> str:
     import zstandard
 
@@ -215,7 +211,7 @@ def unpack_verified(path: Path, empty: Path, progress: Progress) -> None:
     if backup and sha256_of(path) != backup.compressed_sha256:
         raise _bad(path, "its hash is not the one in its manifest")
     try:
-        if _is_packed(path):
+        if is_backup(path):
             files.step("write", empty)
             with path.open("rb") as source:
                 limit = backup.bytes if backup else files.free_space(empty.parent)
@@ -235,7 +231,7 @@ def unpack_verified(path: Path, empty: Path, progress: Progress) -> None:
 @contextmanager
 def unpacked(path: Path, folder: Path) -> Iterator[Path]:
     """A plain database as it is; a backup as a scratch file in `folder`."""
-    if not _is_packed(path):
+    if not is_backup(path):
         yield path
         return
     with files.scratch(folder) as plain:

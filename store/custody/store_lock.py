@@ -11,7 +11,7 @@ from ..fs import files, system
 from ..fs.access import require_writable
 from ..fs.fileset import FileSet
 from ..sql.reading import QUIT_THE_APP, require_plain_files
-from ..sql.wal_guard import unread_wal
+from ..sql.wal_guard import require_nothing_hidden
 from ..text import command
 from .repair_record import read_record
 
@@ -47,13 +47,13 @@ def require_one_name(store: FileSet) -> None:
             )
 
 
-def require_fit_for_writing(store: FileSet) -> None:
+def require_fit_for_writing(store: FileSet, *, force: bool = False) -> None:
     """Before SQLite opens it read-write, which checkpoints and then deletes the WAL."""
     require_plain_files(store)
     require_writable(store.main.parent, store.names())
     require_unused(store)
-    if warning := unread_wal(store):
-        raise warning
+    if not force:
+        require_nothing_hidden(store)
 
 
 @contextmanager

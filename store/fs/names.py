@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 SIDECARS = ("-wal", "-shm", "-journal")
 DATABASE_ENDINGS = (".db", ".sqlite", ".sqlite3", ".vscdb")
+BACKUP_SUFFIXES = (".zst", ".base")
 
 Kind = Literal["live", "quarantine", "copy", "salvaged", "aside", "replaced", "undone"]
 _DAMAGED = "corrupt(?:ed)?|malformed|broken|damaged|quarantined?|notadb|zeroed"

@@ -37,17 +37,22 @@ class Compaction:
 
 @isolated
 @explained()
-def compact_store(path: StrPath, /, *, progress: Progress = silent) -> Compaction:
-    """Snapshot, vacuum and checkpoint. Refuses a store that is damaged or in use."""
+def compact_store(
+    path: StrPath, /, *, force: bool = False, progress: Progress = silent
+) -> Compaction:
+    """Snapshot, vacuum and checkpoint. Refuses a store that is damaged or in use.
+
+    `force` goes ahead even if that discards history which SQLite does not see.
+    """
     live = FileSet.of(Path(path))
     store = live.main
     before, wal_before = store.stat().st_size, size_of(live.wal)
     with store_lock(live), ExitStack() as stack:
-        require_fit_for_writing(live)
+        require_fit_for_writing(live, force=force)
         compacted = stack.enter_context(files.scratch(store.parent))
         # One copy is made aside, and a second passes through the journal or the WAL.
         files.require_space(store.parent, 2 * (before + wal_before))
-        backup = create_backup(store, reason="before a compaction", progress=progress)
+        backup = create_backup(store, reason="before a compaction", force=force, progress=progress)
         with closing(open_for_writing(store)) as db:
             db.execute("PRAGMA locking_mode=EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT").fetchall()
             free_before = db.pragma("freelist_count")

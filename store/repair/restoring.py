@@ -127,6 +127,6 @@ def _put_back(path: StrPath, /, *, backup: Path) -> None:
     with store_lock(FileSet(store)), files.scratch(store.parent) as plain:
         unpack_verified(backup, plain, silent)
         with files.writing(Path(f"{store}.corrupt-{free_stamp(store, 'corrupt')}")) as failed:
-            snapshot(store, failed, silent)
+            snapshot(store, failed, silent, force=True)
         with closing(open_for_writing(store)) as db:
             overwrite(db, store, plain, silent)

@@ -17,10 +17,12 @@ if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
 BUSY_TIMEOUT_MS = 2000
+CHECKSUM_BYTES = 8
 _STEPS_PER_CALL = 20_000
 READ_ONLY = apsw.SQLITE_OPEN_READONLY | apsw.SQLITE_OPEN_URI
 READ_WRITE = apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI
 _thread = threading.local()
+_opening = threading.Lock()
 
 
 @contextmanager
@@ -49,11 +51,18 @@ def uri(path: Path, **parameters: str | int) -> str:
 
 def connect(address: str, flags: int) -> apsw.Connection:
     # A host's `apsw.bestpractice` hooks would switch every file that we open to WAL.
-    hooks, apsw.connection_hooks = apsw.connection_hooks, []
-    try:
-        db = apsw.Connection(address, flags=flags)
-    finally:
-        apsw.connection_hooks = hooks
+    with _opening:
+        hooks, our_thread = apsw.connection_hooks, threading.get_ident()
+
+        def for_other_threads(db: apsw.Connection) -> None:
+            for hook in hooks if threading.get_ident() != our_thread else ():
+                hook(db)
+
+        apsw.connection_hooks = [for_other_threads] if hooks else hooks
+        try:
+            db = apsw.Connection(address, flags=flags)
+        finally:
+            apsw.connection_hooks = hooks
     db.set_busy_timeout(BUSY_TIMEOUT_MS)
     # Python runs signal handlers only when SQLite calls back into it.
     db.set_progress_handler(_is_stopped, _STEPS_PER_CALL)
@@ -62,7 +71,18 @@ def connect(address: str, flags: int) -> apsw.Connection:
 
 def open_for_writing(path: Path) -> apsw.Connection:
     """An existing file that is ours, or was just checked: SQLite may checkpoint into it."""
-    return connect(uri(path), READ_WRITE)
+    db = connect(uri(path), READ_WRITE)
+    if _reserves_checksums(db):
+        from .checksums import checksum_vfs
+
+        db.close()
+        return connect(uri(path, vfs=checksum_vfs()), READ_WRITE)
+    return db
+
+
+def _reserves_checksums(db: apsw.Connection) -> bool:
+    """Read through SQLite, because closing a descriptor of ours would drop this process's locks."""
+    return db.read("main", 0, 20, 1)[1] == bytes([CHECKSUM_BYTES])
 
 
 def open_in_memory() -> apsw.Connection:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import apsw
 
 from ..errors import StoremendError, explain
+from ..fs import names
 from ..fs.access import barrier_to_reading
 from ..fs.fileset import FileSet, size_of
 from ..fs.isolation import StrPath, isolated
@@ -18,6 +19,7 @@ from ..text import command, counted
 from . import integrity
 from .integrity import Findings
 from .reading import StoreChangingError, first_commit, reading, unchanging
+from .wal_guard import hidden_history
 
 _PATIENCE_SECONDS = 2
 # Longer than a tick of the clock that stamps files, so that a racing write shows in the stamp.
@@ -101,9 +103,12 @@ def _diagnose(path: Path, files: FileSet, deep: bool) -> Diagnosis:
     except integrity.DAMAGE as error:
         decided_by, findings = "open", Findings([integrity.describe(error)], 1)
     if decided_by == "open":
-        return _corrupt(path, "open", _unreadable(files, findings.problems[0]))
+        return _unreadable(path, files, findings.problems[0])
     if findings.total:
         return _corrupt(path, decided_by, "", findings, deep)
+    if hidden := hidden_history(files):
+        summary = "corrupt: it holds history that the app would discard"
+        return replace(_corrupt(path, "files", hidden), summary=summary)
     notes = tuple(findings.notes)
     return Diagnosis(path, "healthy", f"ok ({decided_by})", decided_by=decided_by, notes=notes)
 
@@ -124,12 +129,21 @@ def _examine(db: apsw.Connection, deep: bool) -> tuple[str, Findings]:
     return "integrity_check", findings
 
 
-def _unreadable(files: FileSet, reason: str) -> str:
+def _unreadable(path: Path, files: FileSet, reason: str) -> Diagnosis:
+    """A file that is something else by both its name and its bytes is not ours to quarantine."""
     from ..fileformat.sniff import what_it_seems
 
+    if path.suffix in names.BACKUP_SUFFIXES:
+        verify = command("storemend", "backup", "verify", path)
+        return _inconclusive(path, StoremendError("it is a backup, and no store", verify))
     with files.main.open("rb") as file:
-        seems = what_it_seems(file)
-    return f"{reason}; it {seems}" if seems else reason
+        seems = what_it_seems(file) or ""
+    name = names.parse(files.main.name).store
+    named_otherwise = Path(name).suffix and not name.endswith(names.DATABASE_ENDINGS)
+    if named_otherwise and seems.startswith("seems to be") and not files.sidecars():
+        why = f"it is no SQLite database; it {seems}"
+        return _inconclusive(path, StoremendError(why, "Name the database file itself."))
+    return _corrupt(path, "open", f"{reason}; it {seems}" if seems else reason)
 
 
 def _corrupt(

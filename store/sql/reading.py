@@ -29,7 +29,6 @@ class StoreChangingError(StoreBusyError):
 
 class _Activity(NamedTuple):
     header: bytes
-    in_use: bool
     writing: bool
     locked_by: int | None
 
@@ -54,11 +53,25 @@ def first_commit(files: FileSet) -> Wal | None:
     return wal if wal and wal.commits else None
 
 
+def has_hot_journal(files: FileSet) -> bool:
+    """Between transactions, `journal_mode=PERSIST` leaves a journal whose header is zeros."""
+    try:
+        with files.journal.open("rb") as journal:
+            return any(journal.read(1))
+    except FileNotFoundError:
+        return False
+
+
+def _is_in_use(files: FileSet) -> bool:
+    """Asked only beside a WAL, whose users always hold this lock: on Windows, to ask is to try."""
+    with files.main.open("rb", buffering=0) as file:
+        return system.byte_lock_holder(file.fileno(), *_SHARED, writers_only=False) is not None
+
+
 def _observe(files: FileSet) -> _Activity:
     with files.main.open("rb", buffering=0) as file:
         return _Activity(
             file.read(100),
-            system.byte_lock_holder(file.fileno(), *_SHARED, writers_only=False) is not None,
             system.byte_lock_holder(file.fileno(), *_RESERVED, writers_only=True) is not None,
             system.byte_lock_holder(file.fileno(), *_SHARED, writers_only=True),
         )
@@ -111,13 +124,13 @@ def reading(
     files = FileSet.of(path)
     _, activity = _wait_until_unlocked(files)
     if activity.header[18:20] == b"\1\1" and not size_of(files.wal):
-        locking = may_delay_writer and (activity.writing or not size_of(files.journal))
+        locking = may_delay_writer and (activity.writing or not has_hot_journal(files))
     else:
-        locking = activity.in_use and files.wal.exists() and files.member("-shm").exists()
+        locking = files.wal.exists() and files.member("-shm").exists() and _is_in_use(files)
     with ExitStack() as stack:
         if not locking:
             activity = stack.enter_context(unchanging(files))
-        roll_back = not locking and not activity.writing and size_of(files.journal) > 0
+        roll_back = not locking and not activity.writing and has_hot_journal(files)
         if locking or roll_back or accept_inserts or size_of(files.wal):
             db = _open_guarded(stack, files, locking, roll_back)
         else:
@@ -126,6 +139,27 @@ def reading(
         if locking:
             _take_read_lock(db, files)
         yield db
+
+
+@contextmanager
+def reading_in_turn(path: Path) -> Iterator[apsw.Connection]:
+    """An ordinary reader, for a store whose app was just seen writing and may come and go.
+
+    It changes no data, but may make the empty WAL and the shm that the app would make.
+    """
+    files = FileSet.of(path)
+    with closing(connect(uri(files.main), READ_ONLY)) as db:
+        db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+        db.set_busy_handler(_try_again_soon)
+        db.execute("BEGIN")
+        _take_read_lock(db, files)
+        yield db
+
+
+def _try_again_soon(tries: int) -> bool:
+    """SQLite's own pauses grow, and miss the short gaps between a busy writer's commits."""
+    time.sleep(0.001)
+    return tries < BUSY_TIMEOUT_MS
 
 
 def _open_guarded(

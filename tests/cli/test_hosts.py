@@ -2,12 +2,14 @@
 
 import os
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import apsw
 import pytest
 
 from storemend import store as library
+from storemend.store import check_store
 from tests.stores import NOTES, all_rows, app_running, make, query, ruin_header, zero_pages
 from tests.support import STOREMEND, storemend
 
@@ -106,3 +108,16 @@ def test_version_and_completion():
     assert run("--version").stdout.startswith(b"storemend, version ")
     completing = {"COMP_WORDS": "storemend doctor --app her", "COMP_CWORD": "3"}
     assert run(_STOREMEND_COMPLETE="bash_complete", **completing).stdout == b"plain,hermes\n"
+
+
+def test_checks_in_threads_leave_the_hosts_hooks_to_the_host(monkeypatch):
+    stores, hooked = [make(f"{n}.db", "CREATE TABLE t(a)") for n in range(4)], []
+    monkeypatch.setattr(apsw, "connection_hooks", [hooked.append])
+
+    def work(store):
+        return [(check_store(store).ok, apsw.Connection(":memory:")) for _ in range(40)]
+
+    with ThreadPoolExecutor(4) as pool:
+        done = [pair for pairs in pool.map(work, stores) for pair in pairs]
+    assert apsw.connection_hooks == [hooked.append] and all(ok for ok, _ in done)
+    assert set(hooked) == {hosts for _, hosts in done}
