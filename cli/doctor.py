@@ -18,21 +18,18 @@ from ..store.progress import Progress
 from ..store.text import counted
 from . import session_sqlite
 from .render import doctor_report
-from .render.output import PATH, json_option, progress, say
+from .render.output import PATH, app_option, json_option, progress, say
 
 
 @click.command("doctor")
 @click.argument("paths", nargs=-1, type=PATH, metavar="[STORE...]")
-@click.option(
-    "--app",
-    "app_names",
-    multiple=True,
-    type=click.Choice(list(APPS), case_sensitive=False),
-    help="Only this app's stores.",
-)
+@app_option("Only this app's stores, such as hermes or codex.")
 @click.option("--deep", is_flag=True, help="Also compare indexes, full text and foreign keys.")
 @click.option("--repair", "--fix", "repair", is_flag=True, help="Quarantine and salvage.")
 @click.option("--reinstate", is_flag=True, help="With --repair: put the salvage in place at once.")
+@click.option(
+    "--force", is_flag=True, help="With --repair: quarantine even with no room to salvage."
+)
 @click.option("--lint", is_flag=True, help="Promise to change nothing.")
 @click.option(
     "--non-interactive", is_flag=True, expose_value=False, help="It never prompts anyway."
@@ -55,6 +52,7 @@ def command(
     deep: bool,
     repair: bool,
     reinstate: bool,
+    force: bool,
     lint: bool,
     mode: str | None,
     agent: str | None,
@@ -85,7 +83,9 @@ def command(
         checks = []
         for found, diagnosis in zip(stores, doctor.diagnose_all(stores, deep, show), strict=True):
             if repair:
-                checks += doctor.repaired(found, diagnosis, show, reinstate=reinstate, deep=deep)
+                checks += doctor.repaired(
+                    found, diagnosis, show, reinstate=reinstate, deep=deep, force=force
+                )
             else:
                 checks += doctor.checks_of(found, diagnosis)
         checks = checks or [doctor.none_found(bool(paths), repair)]

@@ -68,6 +68,10 @@ def _only_looks(context: click.Context) -> bool:
     return bool(context.meta.get(_LOOKING))
 
 
+def is_verbose() -> bool:
+    return bool(click.get_current_context().meta.get(_VERBOSE))
+
+
 def only_looking() -> None:
     """Declare that this command's temporary files are no change worth a log."""
     click.get_current_context().meta[_LOOKING] = True

@@ -16,12 +16,27 @@ from .render.output import PATH, emit_report, heading, json_option, progress, sa
 @click.option("--into", required=True, type=PATH, metavar="STORE", help="The app's new store.")
 @click.option("--dry-run", is_flag=True, help="Say what would be added, and change nothing.")
 @click.option("--keep-new", is_flag=True, help="Where both have a key, keep the store's row.")
+@click.option(
+    "--conversation", metavar="ID", help="Only this conversation; the start of its id will do."
+)
 @json_option
-def command(salvaged: Path, into: Path, dry_run: bool, keep_new: bool, as_json: bool) -> None:
+def command(
+    salvaged: Path,
+    into: Path,
+    dry_run: bool,
+    keep_new: bool,
+    conversation: str | None,
+    as_json: bool,
+) -> None:
     """Add salvaged history to the store that the app has made since."""
     with progress() as show:
         done = store.merge_stores(
-            salvaged, into=into, dry_run=dry_run, keep_new=keep_new, progress=show
+            salvaged,
+            into=into,
+            dry_run=dry_run,
+            keep_new=keep_new,
+            conversation=conversation,
+            progress=show,
         )
     if as_json:
         emit_report(done, ok=True)

@@ -23,3 +23,5 @@ class Check:
     """Further facts for `--json`. Never row content or credentials."""
     path: Path | None = None
     """The file that it is about."""
+    attention: bool = False
+    """Set on a pass that gets no tick: history is lost or hidden, or nothing was there to check."""

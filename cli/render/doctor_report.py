@@ -12,7 +12,7 @@ import click
 
 from ...store.checks import Check
 from ...store.text import counted
-from .output import JSON_SCHEMA_VERSION, heading, jsonable, say, shown
+from .output import JSON_SCHEMA_VERSION, heading, jsonable, mark, say, shown
 
 if TYPE_CHECKING:
     from ...store.repair.repairing import Repair
@@ -34,8 +34,7 @@ def show(checks: list[Check]) -> None:
     heading("Doctor — local state checks")
     for check in checks:
         about = f"{shown(check.path)}: " if check.path else ""
-        mark = ("✓", "green") if check.ok else ("✗", "red")
-        say("  ", mark, f" {check.title} — {about}{check.summary}")
+        say("  ", mark(check.ok, check.attention), f" {check.title} — {about}{check.summary}")
         if repair := _repair_of(check):
             show_repair(repair, _INDENT)
         else:
@@ -54,7 +53,7 @@ def show(checks: list[Check]) -> None:
 def show_repair(repair: Repair, indent: str) -> None:
     from .salvage_report import show_salvage
 
-    for label, paths in (("quarantined", repair.quarantined), ("moved aside", repair.moved_aside)):
+    for label, paths in (("quarantined", repair.quarantined), ("renamed", repair.moved_aside)):
         for path in paths:
             say(f"{indent}{label}: {shown(path)}")
     if repair.salvage:
@@ -98,6 +97,7 @@ def _entry(check: Check) -> dict[str, object]:
         "notes": check.notes,
         "problems": check.problems,
         "problem_count": check.problem_count,
+        "attention": check.attention,
     }
     return own | {name: value for name, value in check.details.items() if name not in own}
 

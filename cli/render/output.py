@@ -7,7 +7,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,13 @@ PATH = click.Path(path_type=Path, readable=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 
 
+def app_option(help: str) -> Callable[[Any], Any]:
+    from ...store.apps.known import APPS
+
+    choice = click.Choice(list(APPS), case_sensitive=False)
+    return click.option("--app", "app_names", multiple=True, type=choice, metavar="NAME", help=help)
+
+
 def say(*parts: str | tuple[str, str], err: bool = False) -> None:
     """Print one line. A part is text, or text and its colour."""
     stream = sys.stderr if err else sys.stdout
@@ -39,6 +46,11 @@ def say(*parts: str | tuple[str, str], err: bool = False) -> None:
             text = text.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
         line += click.style(text, fg=colour) if colour and not os.environ.get("NO_COLOR") else text
     click.echo(line, err=err)
+
+
+def mark(ok: bool, attention: bool = False) -> tuple[str, str]:
+    """A tick says that all is well, so a loss gets none."""
+    return ("✗", "red") if not ok else ("!", "yellow") if attention else ("✓", "green")
 
 
 def heading(title: str) -> None:

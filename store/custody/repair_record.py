@@ -32,10 +32,19 @@ class Quarantine:
     reinstated: bool = False
     undone: bool = False
     was_healthy: bool = False
-    """A restore may replace a store that has nothing wrong with it."""
+    """A restore or a merge may replace a store that has nothing wrong with it."""
+    mended: bool = False
+    """Whether what took the store's place was mended for its app."""
+    awaits_app: bool = False
+    """Whether its history is to be merged once the app has made or upgraded its store."""
+    had_no_store: bool = False
+    folder: str = ""
+    """Where its files went, if not beside the store."""
 
     def files(self, store: Path) -> FileSet:
-        return FileSet(store, f".corrupt-{self.stamp}")
+        return FileSet(
+            Path(self.folder, store.name) if self.folder else store, f".corrupt-{self.stamp}"
+        )
 
     def salvaged(self, store: Path) -> Path:
         return Path(f"{store}.salvaged-{self.stamp}")
@@ -60,6 +69,8 @@ class Record:
     swap: Swap | None = None
     merged: dict[str, dict[str, object]] = field(default_factory=dict)
     """By the name of each salvage that a merge began on, how to know it again."""
+    examined: dict[str, dict[str, object]] = field(default_factory=dict)
+    """By the name of each earlier store that a repair dealt with: its size, and which repair."""
 
     @property
     def path(self) -> Path:
@@ -69,7 +80,7 @@ class Record:
     def latest(self) -> Quarantine | None:
         """The last quarantine, if its files still lie where it put them."""
         last = self.history[-1] if self.history else None
-        return last if last and last.files(self.store).present() else None
+        return last if last and (last.had_no_store or last.files(self.store).present()) else None
 
     @property
     def awaits_salvage(self) -> bool:
@@ -81,11 +92,25 @@ class Record:
     def has_merged(self, source: Path) -> bool:
         return bool(self.merged.get(source.name, {}).get("done"))
 
+    def has_examined(self, earlier: FileSet, *, merged: bool = False) -> bool:
+        """A merge that was undone no longer counts."""
+        noted = self.examined.get(self._name_of(earlier), {})
+        standing = [q.stamp for q in self.history if not q.undone] + [""] * (not merged)
+        return noted.get("bytes") == earlier.size() and noted.get("merged_by") in standing
+
+    def note_examined(self, earlier: FileSet, merged_by: str = "") -> None:
+        self.examined[self._name_of(earlier)] = {"bytes": earlier.size(), "merged_by": merged_by}
+
+    def _name_of(self, earlier: FileSet) -> str:
+        path, folder = earlier.main, self.store.parent
+        return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
+
     def save(self) -> None:
         document = {
             "format_version": FORMAT_VERSION,
             "history": list(map(asdict, self.history)),
             "merged": self.merged,
+            "examined": self.examined,
             "swap": self.swap and asdict(self.swap),
         }
         files.write_record(self.path, json.dumps(document, indent=2).encode())
@@ -107,6 +132,7 @@ def read_record(store: Path) -> Record:
             raise StoremendError(f"{path} is from a later storemend", "Upgrade storemend.")
         history, swap = _history(document["history"]), document["swap"]
         merged = {name: dict(receipt) for name, receipt in document["merged"].items()}
+        examined = {name: dict(noted) for name, noted in document.get("examined", {}).items()}
         if swap:
             swap = Swap(**swap | {"history_before": _history(swap["history_before"])})
             _require_plain([swap.away, *swap.leaving, *swap.arriving, *swap.arriving.values()])
@@ -117,12 +143,14 @@ def read_record(store: Path) -> Record:
             f"{path}, the record of earlier repairs, is damaged",
             f"Move it away, then try again: {command('mv', path, Path(f'{path}.damaged'))}",
         ) from error
-    return Record(store, history, swap or None, merged)
+    return Record(store, history, swap or None, merged, examined)
 
 
 def _history(listed: list[dict[str, object]]) -> list[Quarantine]:
     history = [Quarantine(**entry) for entry in listed]  # type: ignore[arg-type]
     _require_plain([entry.stamp for entry in history])
+    if any("\0" in entry.folder for entry in history):
+        raise ValueError(history)
     return history
 
 

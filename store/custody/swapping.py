@@ -32,10 +32,18 @@ def free_stamp(store: Path, kind: str) -> str:
 
 
 def swap(
-    record: Record, away: str, arriving: FileSet | None, history: list[Quarantine]
+    record: Record,
+    away: str,
+    arriving: FileSet | None,
+    history: list[Quarantine],
+    *,
+    descends: bool = False,
 ) -> list[Path]:
-    """Returns where the store's files went. If a rename fails, all are put back."""
-    live, aside = FileSet(record.store), FileSet(record.store, away)
+    """Returns where the store's files went. If a rename fails, all are put back.
+
+    `descends` says that what arrives was made from the store, and so has its merged rows.
+    """
+    live, moved = FileSet(record.store), FileSet(record.store, away)
     require_writable(record.store.parent)
     require_one_name(live)
     with ExitStack() as locks:
@@ -43,15 +51,15 @@ def swap(
             locks.enter_context(sqlite_exclusive_lock(locked))
         names = {e: arriving.member(e).name for e in _endings(arriving)} if arriving else {}
         plan = Swap(away, _endings(live), names, record.history)
-        moves = [(live.member(e), aside.member(e)) for e in reversed(plan.leaving)]
+        moves = [(live.member(e), moved.member(e)) for e in reversed(plan.leaving)]
         had_record, done = record.path.exists(), list[tuple[Path, Path]]()
-        for receipt in record.merged.values():
+        for receipt in () if descends else record.merged.values():
             receipt["done"] = False  # The store that arrives may lack those rows.
         try:
             record.history, record.swap = history, plan
             record.save()
             _move(moves, done)
-            require_unused(aside, but_by_us=True)  # An app may have opened it just now.
+            require_unused(moved, but_by_us=True)  # An app may have opened it just now.
             _move(_arrivals(record.store, plan), done)
         except (OSError, StoremendError):
             with suppress(OSError):  # If this fails too, the record leads the next run.
@@ -59,7 +67,7 @@ def swap(
             raise
     record.swap = None
     record.save()
-    return aside.present()
+    return moved.present()
 
 
 def _endings(members: FileSet) -> list[str]:
@@ -95,17 +103,17 @@ def finish_swap(record: Record) -> bool:
     if not (plan := record.swap):
         return False
     store = record.store
-    live, aside = FileSet(store), FileSet(store, plan.away)
+    live, moved = FileSet(store), FileSet(store, plan.away)
     arrivals = _arrivals(store, plan)
     # What was to arrive may have been removed since, so its absence alone proves nothing.
-    began = bool(aside.present()) if plan.leaving else len(arrivals) < len(plan.arriving)
+    began = bool(moved.present()) if plan.leaving else len(arrivals) < len(plan.arriving)
     database_due = not plan.arriving or any(target == store for _, target in arrivals)
-    database_due = database_due or ("" in plan.leaving and not aside.main.exists())
+    database_due = database_due or ("" in plan.leaving and not moved.main.exists())
     with sqlite_exclusive_lock(live):
         if not began:
             record.history = plan.history_before
         elif database_due:
-            _finish_leaving(plan, live, aside)
+            _finish_leaving(plan, live, moved)
         if began and any(os.path.lexists(target) for _, target in arrivals):
             _clear_way(live, with_database=database_due)
         _move(arrivals if began else [], [])
@@ -115,19 +123,19 @@ def finish_swap(record: Record) -> bool:
     return began
 
 
-def _finish_leaving(plan: Swap, live: FileSet, aside: FileSet) -> None:
+def _finish_leaving(plan: Swap, live: FileSet, moved: FileSet) -> None:
     # If the database has left, or never was there, what now has its name is a fresh store.
-    if live.main.exists() != ("" in plan.leaving) or aside.main.exists():
+    if live.main.exists() != ("" in plan.leaving) or moved.main.exists():
         return
     for ending in reversed(_endings(live)):
-        if os.path.lexists(aside.member(ending)):  # The app has run since, and made another.
+        if os.path.lexists(moved.member(ending)):  # The app has run since, and made another.
             _clear_way(live, with_database=False)
         if os.path.lexists(live.member(ending)):
-            files.move(live.member(ending), aside.member(ending))
+            files.move(live.member(ending), moved.member(ending))
 
 
 def _clear_way(live: FileSet, *, with_database: bool) -> None:
-    aside = FileSet(live.store, f".replaced-{free_stamp(live.store, 'replaced')}")
+    moved = FileSet(live.store, f".replaced-{free_stamp(live.store, 'replaced')}")
     for ending in reversed(_endings(live)):
         if ending or with_database:
-            files.move(live.member(ending), aside.member(ending))
+            files.move(live.member(ending), moved.member(ending))

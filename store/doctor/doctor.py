@@ -12,8 +12,11 @@ from typing import Any
 import apsw
 
 from ..apps.discovery import Found
+from ..apps.known import APPS
 from ..apps.ledgers import Migrations, read_migrations
+from ..apps.refusals import refusal_in
 from ..checks import Check
+from ..conversations.tables import Tables
 from ..custody.repair_record import read_record
 from ..errors import NoSpaceError, StoremendError, explained
 from ..fs.fileset import FileSet
@@ -63,37 +66,43 @@ def checks_of(found: Found, diagnosis: Diagnosis) -> list[Check]:
     store = FileSet.of(found.path)
     details: dict[str, Any] = {"app": found.app, "state": diagnosis.state}
     details["decided_by"] = diagnosis.decided_by
-    notes, faults = list(diagnosis.notes), list[Fault | None]()
+    notes, faults, hidden = list(diagnosis.notes), list[Fault | None](), list[str]()
     with suppress(OSError):  # Whatever is unreadable here has made the diagnosis inconclusive.
         try:
             with explained():
                 record = read_record(store.main)
             if diagnosis.ok:
                 faults.append(surroundings.interruption_fault(record))
-                notes += surroundings.leftovers(record)
+                hidden = surroundings.hidden_history(record, APPS.get(found.app or ""))
                 notes += () if store.size() else surroundings.backup_to_fill(store)
         except StoremendError as error:
             if diagnosis.state != "inconclusive":
                 faults.append(surroundings.unreadable_record(error))
         if diagnosis.state in ("healthy", "corrupt"):
             faults += [surroundings.access_fault(store), surroundings.space_fault(store)]
+            faults.append(surroundings.second_wal(found.path))
         if diagnosis.state == "healthy":
-            migrations, reclaimable = _look_inside(store)
+            migrations, reclaimable, refusal = _look_inside(store, found.app)
             details["store_schema_version"] = migrations.version
             faults.append(surroundings.migration_fault(store, migrations))
+            faults.append(surroundings.refusal_fault(store, refusal))
             notes += [f"schema version {migrations.version}"] if migrations.version else []
             notes += surroundings.advice(store, reclaimable)
+    mistyped = diagnosis.state == "missing" and not found.app and not hidden
     first = Check(
         _ID,
         _TITLE,
         diagnosis.ok,
-        diagnosis.summary,
-        diagnosis.next_action,
+        "there is no such file, so nothing was checked"
+        if mistyped
+        else ", but ".join([diagnosis.summary, *hidden]),
+        command("storemend", "repair", found.path) if hidden else diagnosis.next_action,
         tuple(notes),
         diagnosis.problems,
         diagnosis.problem_count,
         details,
         found.path,
+        attention=mistyped or bool(hidden),
     )
     return [first, *(Check(f.id, f.title, False, *f[2:], path=found.path) for f in faults if f)]
 
@@ -113,28 +122,31 @@ def passing_surroundings(checks: list[Check]) -> Iterator[Check]:
             )
 
 
-def _look_inside(store: FileSet) -> tuple[Migrations, int]:
+def _look_inside(store: FileSet, place: str | None) -> tuple[Migrations, int, str | None]:
     try:
         with reading(store.main, may_delay_writer=False) as db:
-            return read_migrations(db), db.pragma("freelist_count") * db.pragma("page_size")
+            reclaimable = db.pragma("freelist_count") * db.pragma("page_size")
+            return read_migrations(db), reclaimable, refusal_in(Tables(db, store.main), place)
     except (StoremendError, apsw.Error, *integrity.DAMAGE):
-        return Migrations(None, None, []), 0  # A busy writer: the advice can wait.
+        return Migrations(None, None, []), 0, None  # A busy writer: the advice can wait.
 
 
 def repaired(
     found: Found, diagnosis: Diagnosis, progress: Progress, **options: bool
 ) -> list[Check]:
     """Repair the store if it needs it, and report that in place of its integrity."""
+    from ..custody.elsewhere import way_to_room
     from ..repair.repairing import repair_store
 
     checks = checks_of(found, diagnosis) if diagnosis.state != "corrupt" else []
     unfinished = any(check.id == "unfinished-repair" for check in checks)
-    waiting = diagnosis.state == "missing" and checks[0].notes
+    waiting = diagnosis.state == "missing" and checks[0].attention
     if diagnosis.state == "inconclusive":
         return checks
     if diagnosis.ok and not unfinished and not waiting:
         hint = () if options["deep"] or diagnosis.state == "missing" else (_RUN_DEEP,)
-        summary, notes = f"{diagnosis.summary}; nothing to do", (*checks[0].notes, *hint)
+        summary = checks[0].summary + "; nothing to do" * (not checks[0].attention)
+        notes = (*checks[0].notes, *hint)
         return [replace(checks[0], summary=summary, notes=notes), *checks[1:]]
     problems = diagnosis.problems, diagnosis.problem_count
     details: dict[str, Any] = {"app": found.app, "state": diagnosis.state}
@@ -143,8 +155,7 @@ def repaired(
     except StoremendError as error:
         summary, way_on = f"not repaired: {error}", error.next_action
         if isinstance(error, NoSpaceError):
-            elsewhere = command("storemend", "salvage", found.path, "-o", "OTHER-DISK/salvaged.db")
-            way_on = f"Free some space and try again, or salvage to another disk: {elsewhere}"
+            way_on = way_to_room(FileSet.of(found.path))
         return [Check(_ID, _TITLE, False, summary, way_on, (), *problems, details, found.path)]
     if checks and not done.quarantined:
         return checks_of(found, check_store(found.path))
@@ -160,5 +171,6 @@ def repaired(
             *problems,
             details,
             found.path,
+            attention=bool(done.salvage and not done.salvage.lossless) or not done.reinstated,
         )
     ]

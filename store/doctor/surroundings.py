@@ -7,17 +7,21 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ..apps.app import App
 from ..apps.ledgers import Migrations
+from ..custody.earlier import unexamined
 from ..custody.repair_record import Record
 from ..errors import StoremendError
 from ..fs import files, system
 from ..fs.access import barrier_to_writing
 from ..fs.fileset import FileSet, size_of
-from ..fs.names import Kind, parse
+from ..fs.names import parse
+from ..sql.reading import first_commit
 from ..sql.wal_guard import unread_wal
 from ..text import command, size
 
 _LEAST_FREE = 20 * 10**6
+_NAMED = 4
 _LARGE = 10**9
 _WORTH_COMPACTING = 10**6, 0.3
 
@@ -45,12 +49,12 @@ def space_fault(store: FileSet) -> Fault | None:
 
 
 def migration_fault(store: FileSet, migrations: Migrations) -> Fault | None:
-    if not migrations.unfinished:
+    if not migrations.ledger or not migrations.unfinished:
         return None
     from ..backup.backup_records import list_backups
 
     names = ", ".join(migrations.unfinished)
-    summary = f"{migrations.ledger} marks migration {names} as failed or unfinished"
+    summary = f"{migrations.ledger.table} marks migration {names} as failed or unfinished"
     create = command("storemend", "backup", "create", store.main)
     way_on = f"Save the history as it is, then update the app and start it again: {create}"
     if earlier := [b for b in list_backups(store.main) if not b.unfinished_migration]:
@@ -62,7 +66,7 @@ def migration_fault(store: FileSet, migrations: Migrations) -> Fault | None:
 def interruption_fault(record: Record) -> Fault | None:
     if not (record.swap or record.awaits_salvage):
         return None
-    again = command("storemend", "doctor", "--repair", record.store)
+    again = command("storemend", "repair", record.store)
     return Fault("unfinished-repair", "repair", "an earlier repair did not finish", again)
 
 
@@ -90,42 +94,39 @@ def backup_to_fill(store: FileSet) -> Iterator[str]:
         yield f"there is a backup of it from {backup.created[:10]}: {restore}"
 
 
-def leftovers(record: Record) -> Iterator[str]:
-    """History that lies in quarantine, whoever put it there, or in a salvage that waits."""
-    store, last = record.store, record.latest
-    settled = {
-        q.files(store).main
-        for q in record.history
-        if q.outcome or q.hopeless or q.was_healthy or (q is last and record.awaits_salvage)
-    }
-    for damaged, tail in _beside(store, "quarantine"):
-        salvaged = Path(f"{store}.salvaged-{tail}")
-        if damaged not in settled and not salvaged.exists() and not record.has_merged(damaged):
-            rescue = command("storemend", "salvage", damaged, "-o", salvaged)
-            yield f"{damaged.name} was moved aside and never salvaged: {rescue}"
-    for fresh, _ in _beside(store, "replaced") if store.exists() else ():
-        if not record.has_merged(fresh):
-            merge = command("storemend", "merge", fresh, "--into", store)
-            yield f"what the app saved after a repair waits in {fresh.name}: {merge}"
-    ours = last.salvaged(store) if last else None
-    for salvaged, _ in _beside(store, "salvaged"):
-        if record.has_merged(salvaged) or (last and salvaged == ours and not last.usable):
-            continue
-        if store.exists():
-            way_on = command("storemend", "merge", salvaged, "--into", store)
-        elif salvaged == ours:
-            way_on = command("storemend", "reinstate", store)
-        else:
-            way_on = command("storemend", "backup", "restore", store, "--from", salvaged)
-        if not any(q.undone and q.salvaged(store) == salvaged for q in record.history):
-            yield f"salvaged history waits in {salvaged.name}: {way_on}"
+def hidden_history(record: Record, app: App | None) -> list[str]:
+    """What lies in an earlier store, whoever put it there, or in a salvage that waits."""
+    store = record.store
+    found = [m.main for m in unexamined(record, app) if parse(m.main.name).kind != "undone"]
+    if not found or (app and app.is_derived(store)):
+        return []
+    names = [
+        str(p.relative_to(store.parent)) if store.parent in p.parents else str(p) for p in found
+    ]
+    more = f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+    return [f"{', '.join(names[:_NAMED])}{more} may hold history that the app does not show"]
 
 
-def _beside(store: Path, kind: Kind) -> Iterator[tuple[Path, str]]:
-    for path in sorted(store.parent.glob("*")):
-        name = parse(path.name)
-        if name[:3] == (store.name, "", kind) and path.is_file() and FileSet.of(path).size():
-            yield path, name.stamp or "1"
+def second_wal(link: Path) -> Fault | None:
+    """SQLite keeps the WAL beside a link's target, but some apps open the link as a file."""
+    if not link.is_symlink() or not first_commit(FileSet(link)):
+        return None
+    summary = (
+        f"{link.name}-wal lies beside the link and not its target,"
+        " so SQLite ignores the commits in it"
+    )
+    target, pair = FileSet.of(link).main, Path(f"{link}.with-wal")
+    steps = (
+        command("cp", target, pair),
+        command("mv", FileSet(link).wal, FileSet(pair).wal),
+        command("storemend", "repair", link, "--from", pair),
+    )
+    return Fault("second-wal", "WAL", summary, " && ".join(steps))
+
+
+def refusal_fault(store: FileSet, refusal: str | None) -> Fault | None:
+    repair = command("storemend", "repair", store.main)
+    return Fault("app-refusal", "fit for its app", refusal, repair) if refusal else None
 
 
 def unreadable_record(error: StoremendError) -> Fault:

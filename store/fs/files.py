@@ -21,7 +21,7 @@ from ..text import size
 from . import system
 
 PRIVATE_FILE, PRIVATE_FOLDER = 0o600, 0o700
-_SCRATCH = re.compile(r"\.storemend-partial-(\d+)-\d+(-journal|-wal|-shm)?")
+_SCRATCH = re.compile(r"\.storemend-partial-(\d+)-\d+(-journal|-wal|-shm|\.aside)?")
 _scratch_numbers = count()
 
 
@@ -94,7 +94,7 @@ def scratch(folder: Path) -> Iterator[Path]:
 
 
 def _remove_scratch(path: Path) -> None:
-    for ending in ("", "-journal", "-wal", "-shm"):
+    for ending in ("", "-journal", "-wal", "-shm", ".aside"):
         with suppress(OSError):
             system.delete(f"{path}{ending}")
 

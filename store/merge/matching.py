@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import apsw
 
-from ..fileformat.records import Text, Value
+from ..apps.app import App
+from ..conversations.tables import Tables
+from ..fileformat.records import Value
 from ..progress import Progress
 from ..sql.connections import rows
-from ..sql.inserting import as_stored, bindings, exactly
+from ..sql.inserting import bindings
 from ..sql.integrity import module_of
 from ..sql.virtual import FULL_TEXT, VirtualTable
 from ..text import identifier
+from .namesakes import holders, new_names
+from .rows import TIME, Row, digest, is_version_of, stored_rows
 from .shapes import (
     RivalRowsError,
     Shape,
@@ -27,9 +29,6 @@ from .shapes import (
     undeclared_references,
 )
 from .triggers import Triggers
-
-Row = dict[str, Value]
-_TIME = re.compile(r"(^|_)(time|timestamp|date|created|updated|modified)($|_)|_at$|edat$")
 
 
 @dataclass(eq=False)
@@ -54,25 +53,41 @@ class Match:
 
 
 class Matcher:
-    def __init__(self, old: apsw.Connection, new: apsw.Connection, keep_new: bool) -> None:
-        self._old, self._new, self._keep_new = old, new, keep_new
-        self.encoding = new.pragma("encoding").replace("16", "16-")
+    def __init__(
+        self,
+        old: Tables,
+        new: apsw.Connection,
+        app: App,
+        keep_new: bool,
+        chosen: Mapping[str, str] = {},
+    ) -> None:
+        """`chosen` has, by table, the condition for the old rows to take. By default, all."""
+        self.old, self.app = old, app
+        self._old, self._new, self._keep_new, self._chosen = old.db, new, keep_new, chosen
+        self.encoding = old.encoding
         self.triggers = Triggers(new)
-        theirs = read_shapes(old)
+        theirs = read_shapes(old.db, app)
         self._shapes = {
-            name: shape
-            for name, shape in read_shapes(new).items()
-            if name in theirs and set(shape.columns) == set(theirs[name].columns)
+            name: shape.limited_to(theirs[name].columns)
+            for name, shape in read_shapes(new, app).items()
+            if name in theirs and not set(shape.columns).isdisjoint(theirs[name].columns)
         }
         self.matches: dict[Shape, Match] = {}
         self.to_rebuild: list[str] = []
         self.notes: list[str] = []
         self._shapes |= {shape.name.lower(): shape for shape in self._virtual_shapes()}
+        table, column = app.conversation_key(old) or ("", "")
+        key = table.lower(), column.lower()
+        self.renamed = new_names(old.db, new, self._shapes, key, app.second_key)
+        self._named_by = holders(self._shapes, key) if self.renamed else []
 
     def run(self, progress: Progress) -> None:
         for shape in self._shapes.values():
             progress(f"Comparing {shape.name}", 0, 0)
             self.matches[shape] = self._match(shape)
+
+    def of(self, tables: tuple[str, ...]) -> list[Match]:
+        return [match for shape, match in self.matches.items() if shape.name in tables]
 
     def _virtual_shapes(self) -> Iterator[Shape]:
         listed = "SELECT name, sql FROM sqlite_schema WHERE type='table' AND rootpage=0"
@@ -91,12 +106,6 @@ class Matcher:
             else:
                 self.to_rebuild.append(name)
 
-    def _rows(self, db: apsw.Connection, shape: Shape) -> Iterator[Row]:
-        names = [identifier(column) for column in shape.columns]
-        scan = "" if shape.is_virtual else " NOT INDEXED"
-        for row in db.execute(f"SELECT {exactly(names)} FROM {identifier(shape.name)}{scan}"):
-            yield dict(zip(shape.columns, as_stored(row), strict=True))
-
     def _origins(self, shape: Shape) -> dict[str, Shape]:
         found = {c: origin_of(self._shapes, shape.name.lower(), c) for c in shape.columns}
         return {column: origin for column, origin in found.items() if origin}
@@ -104,11 +113,20 @@ class Matcher:
     def translated(self, shape: Shape) -> Iterator[Row]:
         """The old rows, with the new keys of every table that is matched so far."""
         known = {c: self.matches[o] for c, o in self._origins(shape).items() if o in self.matches}
-        for row in self._rows(self._old, shape):
-            yield row | {column: match.new_key(row[column]) for column, match in known.items()}
+        naming = [column for table, column in self._named_by if table == shape.name.lower()]
+
+        def translate(row: Row) -> Row:
+            row |= {column: self.renamed.get(row[column], row[column]) for column in naming}
+            return row | {column: match.new_key(row[column]) for column, match in known.items()}
+
+        return map(
+            translate, stored_rows(self._old, shape, self._chosen.get(shape.name.lower(), ""))
+        )
 
     def _match(self, shape: Shape) -> Match:
         match, table, key = Match(shape), shape.name.lower(), shape.own_key
+        if self._chosen.get(table) == "0":
+            return match
         unsettled = {c for c, origin in self._origins(shape).items() if origin not in self.matches}
         compared = [
             column
@@ -116,12 +134,12 @@ class Matcher:
             if column not in unsettled and (table, column) not in self.triggers.counters
         ]
         theirs: dict[bytes, list[Value]] = defaultdict(list)
-        for row in self._rows(self._new, shape):
-            theirs[_digest(row, compared)].append(row[key] if key else None)
+        for row in stored_rows(self._new, shape):
+            theirs[digest(row, compared)].append(row[key] if key else None)
         natural = [columns for columns in shape.unique if not unsettled.intersection(columns)]
         for position, row in enumerate(self.translated(shape)):
             match.total += 1
-            if twins := theirs.get(_digest(row, compared)):
+            if twins := theirs.get(digest(row, compared)):
                 twin = twins.pop(twins.index(row[key]) if key and row[key] in twins[:50] else 0)
             elif theirs and (rival := self._rival(shape, natural, row)):
                 match.kept_new += self._differs(shape, compared, row, rival)
@@ -136,22 +154,19 @@ class Matcher:
         return match
 
     def _rival(self, shape: Shape, keys: list[list[str]], row: Row) -> Row | None:
-        """The store's row with the same unique key."""
-        names = [identifier(column) for column in shape.columns]
-        for columns in keys:
+        """The store's row with the same unique key, or its later version of this row."""
+        own = [shape.own_key] if shape.own_key else []
+        for columns in filter(None, (*keys, own)):
             marks, bound = bindings([row[column] for column in columns], self.encoding)
-            for found in rows(
-                self._new,
-                f"SELECT {exactly(names)} FROM {identifier(shape.name)}"
-                f" WHERE ({', '.join(map(identifier, columns))}) = ({marks})",
-                *bound,
-            ):
-                return dict(zip(shape.columns, as_stored(found), strict=True))
+            where = f"({', '.join(map(identifier, columns))}) = ({marks})"
+            for found in stored_rows(self._new, shape, where, bound):
+                if columns is not own or is_version_of(row, found, shape):
+                    return found
         return None
 
     def _differs(self, shape: Shape, compared: list[str], row: Row, rival: Row) -> bool:
         """A row that the app has made again differs in its times alone."""
-        odd = [c for c in compared if row[c] != rival[c] and not _TIME.search(c)]
+        odd = [c for c in compared if row[c] != rival[c] and not TIME.search(c)]
         if odd and not self._keep_new:
             raise RivalRowsError(
                 f"both stores have a row of {shape.name} with one key and another {odd[0]}, "
@@ -195,8 +210,3 @@ class Matcher:
     def _keys(self, db: apsw.Connection, shape: Shape, column: str) -> apsw.Cursor:
         name, table = identifier(column), identifier(shape.name)
         return db.execute(f"SELECT DISTINCT {name} FROM {table} WHERE typeof({name}) = 'integer'")
-
-
-def _digest(row: Row, columns: list[str]) -> bytes:
-    typed = [(isinstance(row[column], Text), row[column]) for column in columns]
-    return hashlib.blake2b(repr(typed).encode(), digest_size=16).digest()

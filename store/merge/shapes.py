@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import apsw
 
+from ..apps.app import App
 from ..apps.ledgers import read_migrations
-from ..sql.columns import foreign_keys
+from ..conversations.orphans import Link, links_of
+from ..sql import columns
 from ..sql.connections import rows
 from ..sql.integrity import virtual_tables
 from ..text import identifier
@@ -29,6 +31,17 @@ class Shape:
     points_at: dict[str, Column] = field(default_factory=dict)
     is_virtual: bool = False
 
+    def limited_to(self, others: list[str]) -> Shape:
+        """Columns that an upgrade has added take their defaults."""
+        kept = set(self.columns).intersection(others)
+        return replace(
+            self,
+            columns=[column for column in self.columns if column in kept],
+            own_key=self.own_key if self.own_key in kept else None,
+            unique=[key for key in self.unique if kept.issuperset(key)],
+            points_at={c: target for c, target in self.points_at.items() if c in kept},
+        )
+
 
 class UnsureError(Exception):
     """Why the stores cannot be merged."""
@@ -42,13 +55,14 @@ class RivalRowsError(UnsureError):
     """Both stores have a row under one key."""
 
 
-def read_shapes(db: apsw.Connection) -> dict[str, Shape]:
+def read_shapes(db: apsw.Connection, app: App) -> dict[str, Shape]:
     """The ordinary tables by their names in lower case, parents first."""
     prefixes = tuple(f"{name}_" for name in _unusable_virtual_tables(db))
     ledger = read_migrations(db).ledger
     listed = rows(db, "SELECT name FROM pragma_table_list WHERE schema='main' AND type='table'")
-    names = sorted(n for (n,) in listed if not n.startswith(("sqlite_", *prefixes)) and n != ledger)
-    shapes = {name.lower(): _shape(db, name) for name in names}
+    names = sorted(n for (n,) in listed if not n.startswith(("sqlite_", *prefixes)))
+    links = links_of(db, app.implied)
+    shapes = {n.lower(): _shape(db, n, links) for n in names if not ledger or n != ledger.table}
     ordered: dict[str, Shape] = {}
 
     def visit(name: str, above: set[str]) -> None:
@@ -67,31 +81,19 @@ def _unusable_virtual_tables(db: apsw.Connection) -> list[str]:
 
 
 def columns_of(db: apsw.Connection, table: str) -> list[str]:
-    """Empty for a virtual table that needs an extension."""
-    try:
-        listed = rows(db, "SELECT name FROM pragma_table_xinfo(?) WHERE NOT hidden", table)
-    except apsw.SQLError:
-        return []
-    return [name.lower() for (name,) in listed]
+    return [column.name.lower() for column in columns.columns_of(db, table) if not column.hidden]
 
 
-def _shape(db: apsw.Connection, name: str) -> Shape:
+def _shape(db: apsw.Connection, name: str, links: list[Link]) -> Shape:
     shape = Shape(name, columns_of(db, name))
-    for parent, sources, targets in foreign_keys(db, name):
-        for source, target in zip(sources, targets, strict=False):
+    for parent, sources, targets in (link.key for link in links if link.child == name):
+        for source, target in zip(sources, targets, strict=True):
             shape.points_at[source.lower()] = (parent.lower(), target.lower())
-    indexes = rows(
-        db, 'SELECT name, origin, partial FROM pragma_index_list(?) WHERE "unique"', name
-    )
-    for index, _, partial in indexes:
-        key = [
-            (c or "").lower() for (c,) in rows(db, "SELECT name FROM pragma_index_info(?)", index)
-        ]
-        if not partial and set(key) <= set(shape.columns):
-            shape.unique.append(key)
-    primary = rows(db, "SELECT lower(name), type FROM pragma_table_info(?) WHERE pk", name)
-    if len(primary) == 1 and "INT" in primary[0][1].upper():
-        key = [primary[0][0]]
+    keys = ([column.lower() for column in key] for key in columns.unique_keys(db, name))
+    shape.unique = [key for key in keys if set(key) <= set(shape.columns)]
+    primary = [column for column in columns.columns_of(db, name) if column.key_position]
+    if len(primary) == 1 and "INT" in primary[0].type.upper():
+        key = [primary[0].name.lower()]
         shape.unique = [other for other in shape.unique if other != key]
         if key[0] in shape.points_at or _is_singleton(db, name, key[0]):
             shape.unique.append(key)
@@ -132,8 +134,25 @@ def undeclared_references(shapes: dict[str, Shape], parent: Shape) -> list[tuple
     ]
 
 
-def require_same_schema(old: apsw.Connection, new: apsw.Connection) -> None:
-    theirs, ours = read_shapes(old), read_shapes(new)
+def versions(db: apsw.Connection) -> dict[str, str]:
+    number, version = db.pragma("user_version"), read_migrations(db).version
+    return {"user_version": str(number or ""), "schema version": version or ""}
+
+
+def version_order(old: apsw.Connection, new: apsw.Connection) -> int:
+    """Below 0 if the old store's schema is the older one; 0 if nothing tells them apart."""
+    for was, now in zip(versions(old).values(), versions(new).values(), strict=True):
+        if was and now and was != now:
+            is_older = int(was) < int(now) if (was + now).isdecimal() else was < now
+            return -1 if is_older else 1
+    return 0
+
+
+def require_same_schema(
+    old: apsw.Connection, new: apsw.Connection, app: App, *, upgraded: bool = False
+) -> None:
+    """If the app may have been `upgraded`, it is enough that the store has every old column."""
+    theirs, ours = read_shapes(old, app), read_shapes(new, app)
     if theirs and not ours:
         raise UnsureError("the store has no tables")
     if old.pragma("encoding") != new.pragma("encoding"):
@@ -141,11 +160,8 @@ def require_same_schema(old: apsw.Connection, new: apsw.Connection) -> None:
     if theirs and theirs.keys().isdisjoint(ours):
         raise UnsureError("the two stores have no table in common")
     # A salvage whose header was lost has 0, and then the columns must decide alone.
-    for what, was, now in (
-        ("user_version", old.pragma("user_version"), new.pragma("user_version")),
-        ("schema version", read_migrations(old).version, read_migrations(new).version),
-    ):
-        if was and was != now:
+    for (what, was), now in zip(versions(old).items(), versions(new).values(), strict=True):
+        if was and was != now and not upgraded:
             raise OtherVersionError(f"the salvage has {what} {was}, and the store {now or 'none'}")
     for name, shape in theirs.items():
         # Apps make some tables only when they first need them.
@@ -153,6 +169,14 @@ def require_same_schema(old: apsw.Connection, new: apsw.Connection) -> None:
             continue
         if name not in ours:
             raise OtherVersionError(f"the store has no table {shape.name}, so the schemas differ")
-        if odd := set(shape.columns) ^ set(ours[name].columns):
+        odd = set(shape.columns) ^ set(ours[name].columns)
+        if upgraded:
+            held = f"SELECT 1 FROM {identifier(shape.name)} WHERE {{}} NOT NULL LIMIT 1"
+            odd = {
+                c
+                for c in odd
+                if c in shape.columns and rows(old, held.replace("{}", identifier(c)))
+            }
+        if odd:
             column = f"{shape.name}.{min(odd)}"
             raise OtherVersionError(f"only one of the stores has the column {column}")

@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..backup.backup_records import list_backups
+from ..custody import elsewhere
 from ..custody.repair_record import Quarantine, Record, read_record
 from ..custody.store_lock import require_unused, store_lock
 from ..custody.swapping import finish_swap, free_stamp, swap
 from ..errors import NothingToSalvageError, StoremendError, explained
+from ..fs import files
 from ..fs.access import copy_access
 from ..fs.fileset import FileSet
 from ..fs.isolation import StrPath, isolated
@@ -42,11 +44,18 @@ class Repair:
 @isolated
 @explained()
 def repair_store(
-    path: StrPath, /, *, reinstate: bool = False, deep: bool = False, progress: Progress = silent
+    path: StrPath,
+    /,
+    *,
+    reinstate: bool = False,
+    deep: bool = False,
+    force: bool = False,
+    progress: Progress = silent,
 ) -> Repair:
     """Act on proven corruption, or finish a repair that was stopped.
 
-    Raises StoremendError, with the store untouched, if it is in use or cannot be checked.
+    Raises StoremendError, with the store untouched, if it is in use or cannot be checked, or if
+    its disk has no room for a salvage. With `force` it is quarantined even then.
     """
     live = FileSet(Path(os.path.realpath(path)))
     if not live.main.parent.is_dir():
@@ -64,6 +73,8 @@ def repair_store(
             require_unused(live)
             if live.fingerprint() != fingerprint:
                 raise StoreChangingError(f"{live.main} changed while it was checked", QUIT_THE_APP)
+            if not force:
+                files.require_space(live.main.parent, live.size())
             new = Quarantine(free_stamp(live.main, "corrupt"))
             swap(record, new.files(live.main).suffix, None, [*record.history, new])
         waiting = diagnosis.state == "missing" and _salvage_awaits_reinstating(record)
@@ -83,7 +94,8 @@ def _carry_on(record: Record, reinstate: bool, progress: Progress) -> Repair:
     try:
         with explained():
             done = replace(
-                done, salvage=_salvage(record, progress) if record.awaits_salvage else None
+                done,
+                salvage=_salvage(record, reinstate, progress) if record.awaits_salvage else None,
             )
             last = record.history[-1]
             done = replace(done, summary=last.outcome or "finished the renames of an earlier run")
@@ -91,8 +103,14 @@ def _carry_on(record: Record, reinstate: bool, progress: Progress) -> Repair:
                 return replace(done, reinstated=last.reinstated)
             done = replace(done, salvaged=last.salvaged(store), notes=_backup_advice(done))
             if not last.usable:
-                advice = done.salvage and done.salvage.next_action
-                return replace(done, ok=False, next_action=advice or _from_backup(store))
+                again = (
+                    "Start the app once, quit it, then run:"
+                    f" {command('storemend', 'repair', store)}"
+                )
+                verified = not done.salvage or done.salvage.verified
+                return replace(
+                    done, ok=False, next_action=again if verified else _from_backup(store)
+                )
             if reinstate:
                 if not done.salvage:
                     _require_verified(record)
@@ -122,17 +140,25 @@ def _backup_advice(done: Repair) -> tuple[str, ...]:
     return (advice,) if advice and done.salvage and done.salvage.schema != "none" else ()
 
 
-def _salvage(record: Record, progress: Progress) -> Salvage:
-    from ..salvage.salvaging import salvage_set
+def _salvage(record: Record, mending: bool, progress: Progress) -> Salvage:
+    from ..salvage.mended import Mender, copies_of
+    from ..salvage.salvaging import Options, salvage_set
 
     store, last = record.store, record.history[-1]
+    mender = Mender(store)
+    options = (
+        Options(fill_from=copies_of(store), lenient=True, mend=mender) if mending else Options()
+    )
 
     def note(report: Salvage) -> None:
         usable = report.verified and report.schema != "none"
-        record.history[-1] = replace(last, outcome=report.summary, usable=usable, publishing=True)
+        usable = usable and not (mending and mender.needs(report))
+        record.history[-1] = replace(
+            last, outcome=report.summary, usable=usable, publishing=True, mended=mending
+        )
         record.save()
 
-    report = salvage_set(last.files(store), last.salvaged(store), progress, before_publishing=note)
+    report = salvage_set(last.files(store), last.salvaged(store), progress, options, note)
     record.history[-1] = replace(record.history[-1], publishing=False)
     record.save()
     return report
@@ -172,7 +198,7 @@ def _reinstate(record: Record, done: Repair) -> Repair:
 def reinstate_salvage(path: StrPath, /) -> Repair:
     """Put the latest repair's salvage in place, moving aside any store made since."""
     store = Path(os.path.realpath(path))
-    repair = command("storemend", "doctor", "--repair", "--reinstate", store)
+    repair = command("storemend", "repair", store)
     with store_lock(FileSet(store)):
         record = read_record(store)
         finish_swap(record)
@@ -188,7 +214,7 @@ def reinstate_salvage(path: StrPath, /) -> Repair:
 
 @isolated
 @explained()
-def undo_repair(path: StrPath, /) -> Repair:
+def undo_repair(path: StrPath, /, *, progress: Progress = silent) -> Repair:
     """Give the latest quarantined set its names back, moving aside whatever has them now."""
     store = Path(os.path.realpath(path))
     with store_lock(FileSet(store)):
@@ -202,7 +228,32 @@ def undo_repair(path: StrPath, /) -> Repair:
                 command("storemend", "doctor", store),
             )
         count = len(last.files(store).present())
-        history = [*record.history[:-1], replace(last, undone=True)]
-        away = swap(record, f".undone-{free_stamp(store, 'undone')}", last.files(store), history)
-    summary = f"put back {counted(count, 'quarantined file')}"
+        history = [*record.history[:-1], replace(last, undone=True, folder="")]
+        suffix, here = (
+            f".undone-{free_stamp(store, 'undone')}",
+            FileSet(store, last.files(store).suffix),
+        )
+        away = _fetch(record, last, suffix, progress) if last.folder else []
+        away += swap(record, suffix, here if count else None, history)
+    summary = (
+        f"put back {counted(count, 'quarantined file')}"
+        if count
+        else "there is no store, as before"
+    )
     return Repair(store, True, summary, moved_aside=tuple(away))
+
+
+def _fetch(record: Record, last: Quarantine, suffix: str, progress: Progress) -> list[Path]:
+    """Bring a quarantine from another disk. To make room, the live store goes there first."""
+    store, there = record.store, last.files(record.store)
+    live, gone = FileSet(store), FileSet(there.store, suffix)
+    if files.free_space(store.parent) < there.size():
+        for stopped in store.parent.glob("*.undone-*"):  # By an undo that did not finish.
+            if (copy := FileSet.of(there.store.with_name(stopped.name))).present():
+                elsewhere.remove_copied(FileSet.of(stopped), copy, progress)
+        require_unused(live)
+        elsewhere.copy_set(live, gone, progress)
+        swap(record, suffix, None, record.history)
+        elsewhere.remove_copied(FileSet(store, suffix), gone, progress)
+    elsewhere.copy_set(there, FileSet(store, there.suffix), progress)
+    return gone.present()

@@ -9,7 +9,7 @@ from typing import Any
 
 import apsw
 
-from ...conversations.orphans import stub_parents
+from ...conversations.orphans import links_of, stub_parents
 from ...fileformat.records import Key
 from ...fileformat.trees import Table
 from ..placement.placement import Aside
@@ -48,5 +48,5 @@ def amend(
                         fill(db, backup, table, lack.ranges(), evidence, encoding)
                     )
         if wants_stubs:
-            done.invented, done.notes = stub_parents(db, exam.schema.catalog, encoding)
+            done.invented, done.notes = stub_parents(db, links_of(db), encoding)
     return done

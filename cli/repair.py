@@ -1,0 +1,101 @@
+"""`storemend repair`."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ..store.apps import discovery
+from ..store.apps.discovery import Found
+from ..store.errors import NoSpaceError, StoremendError
+from ..store.fs.fileset import FileSet
+from ..store.progress import Progress
+from .logs import is_verbose, only_looking
+from .render.output import PATH, app_option, json_option, progress
+
+if TYPE_CHECKING:
+    from ..store.repair.outcome import Outcome
+    from ..store.repair.whole import Wishes
+
+
+@click.command("repair", short_help="Bring the history back into its app.")
+@click.argument("paths", nargs=-1, type=PATH, metavar="[STORE...]")
+@app_option("Only this app's history, such as hermes or codex.")
+@click.option("--dry-run", is_flag=True, help="Say what would come back, and change nothing.")
+@click.option(
+    "--from",
+    "sources",
+    multiple=True,
+    type=PATH,
+    metavar="FILE",
+    help="Also add all that this earlier store or backup holds to the one STORE.",
+)
+@click.option(
+    "--to",
+    type=PATH,
+    metavar="FOLDER",
+    help="If the store's disk is full: work in this folder, and keep the damaged file there.",
+)
+@json_option
+def command(
+    paths: tuple[Path, ...],
+    app_names: tuple[str, ...],
+    dry_run: bool,
+    sources: tuple[Path, ...],
+    to: Path | None,
+    as_json: bool,
+) -> None:
+    """Mend damaged stores, and merge the history that an app left behind when it started afresh.
+
+    With no STORE, it looks at all known apps. Quit the app first. Your files are kept as they
+    were under new names, and `storemend undo` reverses it all.
+
+    \b
+    Examples:
+      storemend repair
+      storemend repair --app hermes --dry-run
+      storemend repair ~/Downloads/state.db
+    """
+    from ..store.repair.last_run import Run
+    from ..store.repair.whole import Wishes
+    from .render import repair_report
+
+    stores = discovery.chosen(paths, app_names)
+    if sources and len(stores) != 1:
+        raise click.UsageError("--from needs one STORE to add to.")
+    if dry_run:
+        only_looking()
+    run = Run()
+    wishes = Wishes(dry_run, [source.absolute() for source in sources], to, run.note)
+    with progress() as show:
+        outcomes = [_repair(found, wishes, show) for found in stores]
+    if not dry_run:
+        run.finish()
+    if as_json:
+        repair_report.emit(outcomes, dry_run)
+    else:
+        repair_report.show(outcomes, dry_run, is_verbose())
+    if not all(outcome.ok for outcome in outcomes):
+        sys.exit(1)
+
+
+def _repair(found: Found, wishes: Wishes, show: Progress) -> Outcome:
+    """One store's failure does not keep the others from their repair."""
+    from ..store.custody.elsewhere import way_to_room
+    from ..store.repair.outcome import Outcome
+    from ..store.repair.whole import repair_whole
+
+    try:
+        outcome = repair_whole(found, wishes, show)
+    except StoremendError as error:
+        way_on = error.next_action
+        if isinstance(error, NoSpaceError) and not wishes.to:
+            way_on = way_to_room(FileSet.of(found.path))
+        return Outcome(found.path, found.app, "failed", f"not repaired: {error}", way_on, False)
+    if outcome.state == "missing" and not found.app:
+        way_on = "Check the path. To repair all known apps: storemend repair"
+        return Outcome(found.path, None, "failed", "there is no such file", way_on)
+    return outcome

@@ -1,0 +1,1 @@
+"""Read conversations from any source, with no app and no change."""

@@ -1,0 +1,76 @@
+"""A salvage that is mended for its app, in a scratch file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..apps.app import App
+from ..apps.known import APPS
+from ..apps.mending import mend
+from ..apps.unknown import UNKNOWN, app_of
+from ..backup.backup_records import list_backups
+from ..conversations.mending import Mending
+from ..custody.earlier import snapshots_of
+from ..fs import files
+from ..fs.fileset import FileSet
+from ..progress import Progress
+from ..sql.mending import open_for_mending
+from .salvage_report import Salvage
+from .salvaging import Options, Unpublished, salvage_set
+
+
+@dataclass
+class Mender:
+    """The hook of a salvage, which remembers what it did."""
+
+    store: Path
+    place: str | None = None
+    """The app in whose place the store lies."""
+    for_app: bool = True
+    app: App = UNKNOWN
+    done: Mending | None = None
+
+    def __call__(self, out: Unpublished) -> None:
+        with open_for_mending(out.path) as db:
+            self.done = Mending(db, out.evidence, self.store, out.set_aside, for_app=self.for_app)
+            self.app = app_of(self.done, self.place)
+            mend(self.done, self.app, {t.name for t in out.report.tables if t.filled_from_backup})
+
+    def needs(self, salvage: Salvage) -> list[str]:
+        """What is lost that only the app's own fresh store has."""
+        lost = {
+            "none": ["the layout of its tables"],
+            "partial": ["part of the layout of its tables"],
+        }
+        return lost.get(salvage.schema, []) + (self.done.needs if self.done else [])
+
+
+def copies_of(store: Path, others: Sequence[Path] = ()) -> list[Path]:
+    """Our newest backup and the app's newest snapshot, the newer first."""
+    snapshots = [
+        path
+        for app in APPS.values()
+        if app.could_have(store)
+        for path in snapshots_of(store, app)[:1]
+    ]
+    found = {*(backup.path for backup in list_backups(store)[:1]), *snapshots, *others}
+    return sorted(found, key=lambda copy: copy.stat().st_mtime, reverse=True)
+
+
+@contextmanager
+def mended(
+    source: FileSet,
+    folder: Path,
+    mender: Callable[[Unpublished], None],
+    progress: Progress,
+    donors: Sequence[Path] = (),
+    copies: Sequence[Path] = (),
+) -> Iterator[Salvage]:
+    """Its output and its rows set aside are removed at the end, unless they were moved."""
+    with files.scratch(folder) as output:
+        output.unlink()  # Only the name is wanted, for a salvage overwrites nothing.
+        options = Options(donors, copies, lenient=True, mend=mender)
+        yield salvage_set(source, output, progress, options)
