@@ -19,6 +19,7 @@ from .render.output import PATH, emit_report, heading, json_option, progress, sa
 @click.option(
     "--conversation", metavar="ID", help="Only this conversation; the start of its id will do."
 )
+@click.option("--force", is_flag=True, help="Go on even if hidden history in STORE is discarded.")
 @json_option
 def command(
     salvaged: Path,
@@ -26,6 +27,7 @@ def command(
     dry_run: bool,
     keep_new: bool,
     conversation: str | None,
+    force: bool,
     as_json: bool,
 ) -> None:
     """Add salvaged history to the store that the app has made since."""
@@ -36,6 +38,7 @@ def command(
             dry_run=dry_run,
             keep_new=keep_new,
             conversation=conversation,
+            force=force,
             progress=show,
         )
     if as_json:

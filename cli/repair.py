@@ -68,11 +68,11 @@ def command(
         raise click.UsageError("--from needs one STORE to add to.")
     if dry_run:
         only_looking()
-    run = Run()
-    wishes = Wishes(dry_run, [source.absolute() for source in sources], to, run.note)
+    run = None if dry_run else Run()
+    wishes = Wishes(dry_run, [source.absolute() for source in sources], to, run)
     with progress() as show:
         outcomes = [_repair(found, wishes, show) for found in stores]
-    if not dry_run:
+    if run:
         run.finish()
     if as_json:
         repair_report.emit(outcomes, dry_run)

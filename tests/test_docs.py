@@ -71,7 +71,7 @@ def test_library_examples_run():
     assert library.list_backups(store)
     ruin_header(store)
     said = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True).stderr
-    assert f"Run: storemend doctor --repair {store.absolute()}" in said
+    assert f"Run: storemend repair {store.absolute()}" in said
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -123,7 +123,7 @@ def _healthy_snapshot(store: Path, plain: Path, force: bool, progress: Progress)
     if problem:
         raise StoreCorruptError(
             f"{store} is corrupt, so no backup of it was saved: {problem}",
-            command("storemend", "doctor", "--repair", "--deep", store),
+            command("storemend", "repair", store),
         )
 
 

@@ -87,6 +87,8 @@ class Record:
         last = self.latest
         if not last or last.by != "repair" or last.hopeless or last.reinstated or last.undone:
             return False
+        if self.has_examined(last.files(self.store)):
+            return False
         return not last.salvaged(self.store).exists() and (last.publishing or not last.outcome)
 
     def has_merged(self, source: Path) -> bool:

@@ -31,6 +31,8 @@ from .surroundings import Fault
 
 _ID, _TITLE = "store-integrity", "store integrity"
 _LARGE = 32 * 2**20
+_MISTYPED = ": there is no such file, so nothing was checked"
+_HIDDEN = ", but there may be history that the app does not show"
 _RUN_DEEP = "if the app still reports damage, add --deep, which also compares the indexes"
 
 
@@ -93,11 +95,9 @@ def checks_of(found: Found, diagnosis: Diagnosis) -> list[Check]:
         _ID,
         _TITLE,
         diagnosis.ok,
-        "there is no such file, so nothing was checked"
-        if mistyped
-        else ", but ".join([diagnosis.summary, *hidden]),
+        diagnosis.summary + (_MISTYPED if mistyped else _HIDDEN if hidden else ""),
         command("storemend", "repair", found.path) if hidden else diagnosis.next_action,
-        tuple(notes),
+        (*hidden, *notes),
         diagnosis.problems,
         diagnosis.problem_count,
         details,

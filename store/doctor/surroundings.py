@@ -21,7 +21,13 @@ from ..sql.wal_guard import unread_wal
 from ..text import command, size
 
 _LEAST_FREE = 20 * 10**6
-_NAMED = 4
+_NAMED = 5
+_WAITING = {
+    "quarantine": "{} was quarantined and never salvaged",
+    "copy": "{} is an earlier store or a copy",
+    "salvaged": "salvaged history waits in {}",
+    "replaced": "what the app saved after a repair waits in {}",
+}
 _LARGE = 10**9
 _WORTH_COMPACTING = 10**6, 0.3
 
@@ -100,11 +106,15 @@ def hidden_history(record: Record, app: App | None) -> list[str]:
     found = [m.main for m in unexamined(record, app) if parse(m.main.name).kind != "undone"]
     if not found or (app and app.is_derived(store)):
         return []
-    names = [
-        str(p.relative_to(store.parent)) if store.parent in p.parents else str(p) for p in found
+    ours = {q.files(store).main: q.salvaged(store) for q in record.history if q.usable}
+    found = [ours[path] if path in ours and ours[path].exists() else path for path in found]
+    notes = [
+        _WAITING.get(parse(path.name).kind, _WAITING["quarantine"]).format(
+            path.relative_to(store.parent) if store.parent in path.parents else path
+        )
+        for path in found[:_NAMED]
     ]
-    more = f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
-    return [f"{', '.join(names[:_NAMED])}{more} may hold history that the app does not show"]
+    return notes + [f"… and {len(found) - _NAMED:,} more such files"] * (len(found) > _NAMED)
 
 
 def second_wal(link: Path) -> Fault | None:

@@ -64,11 +64,13 @@ def merge_stores(
     dry_run: bool = False,
     keep_new: bool = False,
     conversation: str | None = None,
+    force: bool = False,
     progress: Progress = silent,
 ) -> Merge:
     """Add the rows of `salvaged` that `into` lacks, or refuse with the reason.
 
     `salvaged` may be damaged, or a backup. `conversation` is the start of the only id to add.
+    `force` goes on even if SQLite will discard history that is hidden in the files of `into`.
     """
     source, live = FileSet.of(Path(salvaged)), FileSet.of(Path(into))
     os.stat(source.main)
@@ -81,7 +83,7 @@ def merge_stores(
     if source.main.samefile(live.main):
         raise StoremendError(f"{source.main} cannot be merged into itself", "Name two stores.")
     try:
-        return _merge(source, live, dry_run, keep_new, conversation, progress)
+        return _merge(source, live, dry_run, keep_new, conversation, force, progress)
     except UnsureError as why:
         way_on = f"Keep both files. To use the old history alone: {instead}"
         if isinstance(why, RivalRowsError):
@@ -100,13 +102,15 @@ def _merge(
     dry_run: bool,
     keep_new: bool,
     conversation: str | None,
+    force: bool,
     progress: Progress,
 ) -> Merge:
     with ExitStack() as stack:
         if not dry_run:
             stack.enter_context(store_lock(live))
-            require_fit_for_writing(live)
-        if not (diagnosis := check_store(live.main)).ok:
+            require_fit_for_writing(live, force=force)
+        diagnosis = check_store(live.main)
+        if not diagnosis.ok and not (force and diagnosis.decided_by == "files"):
             raise StoremendError(f"{live.main}: {diagnosis.summary}", diagnosis.next_action or "")
         record = read_record(live.main)
         folder = None if dry_run else live.main.parent
@@ -132,7 +136,9 @@ def _merge(
             record.merged[source.main.name] = receipt
         if report.added:
             files.require_space(live.main.parent, 2 * FileSet.of(old.plain).size())
-            backup = create_backup(live.main, reason="before a merge", progress=progress)
+            backup = create_backup(
+                live.main, reason="before a merge", force=force, progress=progress
+            )
             report = replace(report, backup=backup.path)
             record.save()  # Should we be killed, the rows will tell whether the commit landed.
             with closing(open_for_writing(live.main)) as db:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import apsw
@@ -91,7 +92,7 @@ class Draft:
             wal_mode = file.read(20)[18:] == b"\2\2"
 
         def mend_the_copy(out: Unpublished) -> None:
-            mender(out._replace(path=copy))
+            mender(replace(out, path=copy))
 
         with mended(quarantine, self._folder, mend_the_copy, self._progress) as salvage:
             if mender.done and mender.done.changed_rows and not mender.done.needs:

@@ -33,6 +33,7 @@ class Run:
     """A run that was stopped, and the one that finishes it, are one."""
 
     def __init__(self) -> None:
+        files.sweep(_path().parent)
         stamps, finished = _read()
         self._stamps = {} if finished else stamps
 

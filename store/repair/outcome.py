@@ -134,6 +134,10 @@ def harm_of(salvage: Salvage, mender: Mender) -> set[str]:
             harm |= {"history", *["uncounted"] * (table.lost is None)}
         elif table.name not in made_good and not table.name.startswith("sqlite_"):
             harm.add("other")
+    counted = sum(fates.total() for fates in mender.done.fates.values()) if mender.done else 0
+    words = (t for t in salvage.tables if t.name in history[:1] and t.name not in made_good)
+    if any((table.lost or 0) + table.set_aside > counted for table in words):
+        harm.add("uncounted")
     explained = any(table.lost != 0 or table.set_aside for table in salvage.tables)
     unplaced = salvage.rows_set_aside > sum(table.set_aside for table in salvage.tables)
     lost_commits = salvage.wal and (salvage.wal.commits_lost or salvage.wal.left_out)

@@ -171,7 +171,7 @@ def _require_verified(record: Record) -> None:
     if not last.usable or not diagnosis.ok:
         why = last.outcome if diagnosis.ok else diagnosis.summary
         undo = command("storemend", "undo", record.store)
-        again = command("storemend", "doctor", "--repair", record.store)
+        again = command("storemend", "repair", record.store)
         raise StoremendError(f"{salvaged} does not pass verification: {why}", f"{undo} && {again}")
 
 

@@ -83,7 +83,7 @@ def _unpack_first_good(
         else:
             return choice, tuple(skipped)
     raise StoreCorruptError(
-        f"all {len(choices)} backups are damaged", "Repair the store: storemend doctor --repair"
+        f"all {len(choices)} backups are damaged", "Repair the store: storemend repair"
     )
 
 

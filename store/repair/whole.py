@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from itertools import count
@@ -37,6 +37,7 @@ from ..sql.diagnosis import check_store
 from ..sql.reading import QUIT_THE_APP, StoreChangingError, reading
 from ..text import command, counted
 from .draft import Draft
+from .last_run import Run
 from .outcome import Outcome, accounted, harm_of
 
 
@@ -46,7 +47,7 @@ class Wishes(NamedTuple):
     """Earlier stores to merge, wherever they lie and even if they are copies."""
     to: Path | None = None
     """A folder on another disk, for the work and the quarantine."""
-    before_swap: Callable[[Path, str], None] = lambda store, stamp: None
+    run: Run | None = None
 
 
 @explained()
@@ -303,7 +304,8 @@ class _Job:
             *(path for members in draft.merged for path in members.present()),
         ]
         asides = self._publish_asides(draft, entry)
-        self._wishes.before_swap(store, entry.stamp)
+        if self._wishes.run:
+            self._wishes.run.note(store, entry.stamp)
         with ExitStack() as stack:
             arriving = draft.path
             if self._wishes.to:

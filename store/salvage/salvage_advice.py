@@ -44,7 +44,7 @@ def next_action(report: Salvage, source: FileSet, size: int, unfilled: bool) -> 
     again, store = ("storemend", "salvage", report.source, "-o", output), source.original
     if report.schema in ("none", "partial"):
         if store == report.source:
-            repair = command("storemend", "doctor", "--repair", "--reinstate", store)
+            repair = command("storemend", "repair", store)
             return f"Make way for a fresh store of the app's, which has the schema: {repair}"
         rerun = command(*again, "--schema-from", store)
         return f"Start the app once, so that it makes a fresh store, then run: {rerun}"

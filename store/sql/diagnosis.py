@@ -105,7 +105,7 @@ def _diagnose(path: Path, files: FileSet, deep: bool) -> Diagnosis:
     if decided_by == "open":
         return _unreadable(path, files, findings.problems[0])
     if findings.total:
-        return _corrupt(path, decided_by, "", findings, deep)
+        return _corrupt(path, decided_by, "", findings)
     if hidden := hidden_history(files):
         summary = "corrupt: it holds history that the app would discard"
         return replace(_corrupt(path, "files", hidden), summary=summary)
@@ -147,14 +147,13 @@ def _unreadable(path: Path, files: FileSet, reason: str) -> Diagnosis:
 
 
 def _corrupt(
-    path: Path, decided_by: str, reason: str, findings: Findings | None = None, deep: bool = False
+    path: Path, decided_by: str, reason: str, findings: Findings | None = None
 ) -> Diagnosis:
     findings = findings or Findings([reason], 1)
     headline = f"{counted(findings.total, 'problem')} ({decided_by})"
     if reason:
         headline = "cannot be opened" if decided_by == "open" else "files missing or empty"
-    # A repair must look as closely as this check did, or it may find nothing to do.
-    repair = command("storemend", "doctor", "--repair", *["--deep"] * deep, path)
+    repair = command("storemend", "repair", path)
     files = FileSet.of(path)
     return Diagnosis(
         path,

@@ -133,10 +133,8 @@ def test_an_apps_own_quarantine_leads_to_a_merge(home, name):
     store = realistic(old.with_name("state.db"), sessions=5, seed=2)
     sessions = len(all_rows(store)["sessions"])
     result = storemend("doctor")
-    (note,) = [line for line in result.out.splitlines() if "never salvaged" in line]
-    assert result.code == 0 and paste(note).code == 0
-    (note,) = [line for line in storemend("doctor").out.splitlines() if "history waits" in line]
-    assert paste(note).code == 0 and len(all_rows(store)["sessions"]) > sessions + 10
+    assert result.code == 0 and "never salvaged" in result.out and "! store" in result.out
+    assert paste(next_action(result)).code == 0 and len(all_rows(store)["sessions"]) > sessions + 10
     assert "salvage" not in storemend("doctor").out
 
 

@@ -127,7 +127,7 @@ def test_compaction_refuses_a_damaged_store(tmp_path):
     store = ruin_header(make(tmp_path / "store.db"))
     before = contents(tmp_path)
     result = storemend("compact", store)
-    assert result.code == 1 and "doctor --repair" in result.err and contents(tmp_path) == before
+    assert result.code == 1 and "storemend repair" in result.err and contents(tmp_path) == before
 
 
 def test_ctrl_c_while_compressing_is_not_hidden_by_zstd():

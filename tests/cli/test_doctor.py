@@ -72,7 +72,7 @@ def test_odd_names_stay_text_and_the_next_action_works(tmp_path, name):
     ruin_header(store)
     result = storemend("doctor", store)
     assert result.code == 1 and "\x1b" not in result.out
-    assert paste(next_action(paste(next_action(result)))).code == 0
+    assert paste(next_action(result)).code == 0
     assert query(store, "SELECT count(*) FROM notes") == [(400,)]
 
 
@@ -83,7 +83,7 @@ def test_only_deep_finds_an_index_out_of_step(tmp_path):
     assert storemend("doctor", store).code == 0
     result = storemend("doctor", "--deep", store)
     assert result.code == 1
-    assert "saved 400 rows" in paste(next_action(result)).out
+    assert "No message is lost" in paste(next_action(result)).out
 
 
 def test_deep_checks_full_text_and_reports_foreign_keys(tmp_path):

@@ -36,6 +36,16 @@ def repaired():
     with_wal(note="since the repair")
 
 
+def started_afresh():
+    ruin_header(make(f"{STORE}.corrupt-1", NOTES.replace("private", "older")))
+    with_wal()
+
+
+def repaired_elsewhere():
+    damaged()
+    storemend("repair", STORE, "--to", "app/disk")
+
+
 def backed_up():
     storemend("backup", "create", with_wal())
     make(STORE, "DELETE FROM notes WHERE id > 9", keep_wal=True)
@@ -61,7 +71,11 @@ class Scene(NamedTuple):
 
 
 SCENES = {
-    "repair": Scene(damaged, f"doctor --repair --reinstate {STORE}"),
+    "repair": Scene(damaged, f"repair {STORE}"),
+    "repair after a fresh start": Scene(started_afresh, f"repair {STORE}"),
+    "repair elsewhere": Scene(damaged, f"repair {STORE} --to app/disk"),
+    "undo from elsewhere": Scene(repaired_elsewhere, f"undo {STORE}"),
+    "doctor": Scene(damaged, f"doctor --repair --reinstate {STORE}"),
     "reinstate": Scene(repaired, f"reinstate {STORE}"),
     "undo": Scene(repaired, f"undo {STORE}"),
     "salvage": Scene(damaged, f"salvage {STORE} -o app/out.db"),
@@ -87,7 +101,7 @@ def outcome():
 
 
 def users_bytes():
-    kept = (path for path in Path("app").iterdir() if not path.name.startswith("."))
+    kept = (path for path in Path("app").rglob("[!.]*") if path.is_file())
     return {path.read_bytes() for path in kept}
 
 
@@ -163,7 +177,7 @@ db.execute("PRAGMA journal_mode=WAL; CREATE TABLE started(x)").fetchall(); open(
             storemend(*words, before=at_step(number, start_app))
             if storemend(*words).code or query(STORE, "PRAGMA user_version") != [(2,)]:
                 assert storemend("reinstate", STORE).code == 0, step
-            assert query(STORE, "SELECT count(*) FROM notes") == [(400,)], step
+            assert query(STORE, "SELECT count(*) FROM notes WHERE id") == [(400,)], step
             assert query(STORE, "PRAGMA user_version") == [(2,)], step
             assert not Path("wrote").exists() or any(
                 b"started(x)" in d for d in contents(Path("app"))

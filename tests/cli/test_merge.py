@@ -120,6 +120,9 @@ def test_what_is_unsure_is_refused_with_the_reason(pair, in_old, in_new, why):
     if why == "--keep-new":
         assert "left out are only there" in paste(next_action(result)).out
         assert query(new, "SELECT v FROM kv") == [(2,)]
+    elif "upgrade" in next_action(result):
+        assert paste(next_action(result)).code == 0
+        assert {*query(new, "SELECT title FROM thread")} == {("old",), ("new",)}
     else:
         assert paste(next_action(result)).code == 0 and all_rows(new) == all_rows(old)
 
@@ -180,6 +183,7 @@ def test_the_doctor_notes_the_store_that_a_reinstated_salvage_displaced(pair):
     storemend("doctor", "--repair", ruin_header(store))
     fresh.rename(store)
     storemend("reinstate", store)
-    (note,) = [line for line in storemend("doctor", store).out.splitlines() if "waits" in line]
-    assert paste(note).code == 0 and "waits" not in storemend("doctor", store).out
+    result = storemend("doctor", store)
+    assert "waits in store.db.replaced-" in result.out and "✓" not in result.out
+    assert paste(next_action(result)).code == 0 and "waits" not in storemend("doctor", store).out
     assert query(store, "SELECT title FROM thread") == [("old",), ("new",)]

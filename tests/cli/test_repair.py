@@ -162,17 +162,19 @@ def test_with_nothing_to_salvage_the_quarantine_stands(tmp_path):
     assert storemend("doctor", store).code == 0
 
 
-def test_on_a_full_disk_the_quarantine_stands_and_a_later_run_finishes(broken):
+def test_on_a_full_disk_the_store_stays_unless_forced(broken):
     def nearly_full():
         files.free_space = lambda folder: 100_000
 
     store, rows = broken
+    before = snapshot(store.parent)
     result = storemend("doctor", "--repair", "--reinstate", store, before=nearly_full)
-    assert result.code == 1 and "MB is needed" in result.out and "another disk" in result.out
-    assert not store.exists()
-    assert "did not finish" in storemend("doctor", store).out
-    assert storemend("doctor", "--repair", "--reinstate", store).code == 0
-    assert all_rows(store) == rows
+    assert result.code == 1 and "MB is needed" in result.out and snapshot(store.parent) == before
+    forced = storemend("doctor", "--repair", "--force", store, before=nearly_full)
+    assert forced.code == 1 and not store.exists()
+    unfinished = storemend("doctor", store)
+    assert "did not finish" in unfinished.out and paste(next_action(unfinished)).code == 0
+    assert all_rows(store) == rows and storemend("doctor", store).code == 0
 
 
 def test_sidecars_without_their_database_are_quarantined(broken):
@@ -246,18 +248,18 @@ def test_a_disk_without_room_for_the_record_is_named_and_the_store_stays(broken)
     store, _ = broken
     before = visible(store.parent)
     result = storemend("doctor", "--repair", store, before=full)
-    assert f"{store.parent}: No space" in result.out and "storemend salvage" in next_action(result)
+    assert f"{store.parent}: No space" in result.out and "--to" in next_action(result)
     assert visible(store.parent) == before
 
 
-def test_a_salvage_made_on_another_disk_ends_the_repair(broken, tmp_path):
-    def full():
-        files.free_space = lambda folder: 4096
-
+def test_the_advice_on_a_full_disk_repairs_through_another_folder(broken):
     store, rows = broken
-    (tmp_path / "OTHER-DISK").mkdir()
+
+    def full():
+        files.free_space = lambda folder: 4096 if folder == store.parent else 10**9
+
     stopped = storemend("doctor", "--repair", store, before=full)
-    assert paste(next_action(paste(next_action(stopped), cwd=tmp_path))).code == 0
+    assert paste(next_action(stopped)).code == 0 and visible(store.parent) == [store.name]
     assert storemend("doctor", store).code == 0 and all_rows(store) == rows
 
 
