@@ -50,6 +50,12 @@ class Layout(NamedTuple):
     key: str = "id"
 
 
+class FirstStart(NamedTuple):
+    advice: str
+    seed: str | None = None
+    """SQL for a store that the app completes at its start, if it would make none by itself."""
+
+
 class App:
     name = ""
     """For `--app`."""
@@ -99,6 +105,10 @@ class App:
     def is_derived(self, store: Path) -> bool:
         """Whether the app makes all of this store again from its other files."""
         return False
+
+    def first_start(self, store: Path, version: int) -> FirstStart:
+        """How it comes to make a fresh store. `version` is that of the one that it had, or 0."""
+        return FirstStart(f"Start {self} once and quit it")
 
     def witnesses_in(self, t: Tables) -> tuple[str, ...]:
         return self.witnesses

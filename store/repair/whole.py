@@ -15,8 +15,8 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from ..apps.app import App
-from ..apps.discovery import Found
+from ..apps.app import App, FirstStart
+from ..apps.discovery import Found, stores_of
 from ..apps.known import APPS
 from ..apps.refusals import refusal_of
 from ..apps.unknown import UNKNOWN
@@ -188,7 +188,7 @@ class _Job:
     def _salvage(self, draft: Draft, donors: list[Path], fillers: list[Path]) -> None:
         store = self._live.main
         try:
-            draft.salvage_live(donors[:3], copies_of(store, fillers))
+            draft.salvage_live([*self._siblings(), *donors][:4], copies_of(store, fillers))
         except NothingToSalvageError as error:
             # Only an app's own broken store is in its way. Any other file may be fine as it is.
             if "encrypted" in str(error) or (not self._place and store.exists() and not donors):
@@ -203,6 +203,11 @@ class _Job:
             ) from error
         if self._app.is_derived(store) and not draft.path:
             draft.needs, draft.displaces_live, self._hopeless = [], False, ""
+
+    def _siblings(self) -> list[Path]:
+        """The stores of the app's other agents or profiles have the same schema."""
+        others = (found.path for found in stores_of(self._app))
+        return [p for p in others if p.name == self._live.main.name and p != self._live.main][:2]
 
     def _changed(self, draft: Draft, broken: bool) -> Outcome:
         store = self._live.main
@@ -241,14 +246,15 @@ class _Job:
             more = f" and {len(draft.passed) - 1:,} more" * bool(draft.passed[1:])
             summary = f"there is nothing to bring back from {draft.passed[0].main.name}{more}"
             outcome = replace(outcome, summary=summary, notes=("the store itself is sound",))
-        app = APPS.get(outcome.app or "") or next((m.app for _, m in draft.salvages), UNKNOWN)
         if draft.needs:
+            app, start = self._first_start(draft)
+            first = f"Start {app} once and quit it" if draft.path else start.advice
             again = command("storemend", "repair", store)
             return replace(
                 outcome,
                 state="waiting",
                 summary=f"the history is kept, but only {app} itself can supply {draft.needs[0]}",
-                next_action=f"Start {app} once, quit it, then run this again: {again}",
+                next_action=f"{first}, then run this again: {again}",
             )
         for path, why in list(draft.refused.items())[:1]:
             read = command("storemend", "history", "export", path, "-o", "history")
@@ -261,6 +267,10 @@ class _Job:
                 next_action=f"To save its conversations as text: {read}",
             )
         return outcome
+
+    def _first_start(self, draft: Draft) -> tuple[App, FirstStart]:
+        app = next((m.app for _, m in draft.salvages if m.app.name), self._app)
+        return app, app.first_start(self._live.main, draft.version)
 
     def _remember(self, draft: Draft, stamp: str, mended: Quarantine | None = None) -> None:
         record = self._record
@@ -308,6 +318,12 @@ class _Job:
             self._wishes.run.note(store, entry.stamp)
         with ExitStack() as stack:
             arriving = draft.path
+            if (
+                draft.needs
+                and not arriving
+                and (seed := self._first_start(draft)[1].seed) is not None
+            ):
+                arriving = draft.seeded(seed)
             if self._wishes.to:
                 if live.present():
                     elsewhere.move_out(record, history, entry, self._progress)

@@ -25,7 +25,7 @@ def require_nothing_hidden(store: FileSet) -> None:
             f"{store.main} holds history that SQLite would discard: {reason}",
             store.salvage_command()
             if store.is_quarantine
-            else command("storemend", "doctor", "--repair", "--reinstate", store.main),
+            else command("storemend", "repair", store.main),
         )
     if warning := unread_wal(store):
         raise warning
