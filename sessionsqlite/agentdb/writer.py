@@ -11,7 +11,6 @@ from typing import Any
 
 import apsw
 
-from ...store.apps.known.openclaw import SCHEMA_META
 from ...store.jsonl.jsontext import Object, dump, milliseconds, name_in
 from ..draft import RefusedError
 from ..legacy.entries import part
@@ -21,7 +20,11 @@ from .database import FIRST_SCHEMA, Database
 _BATCH_CHARACTERS = 500_000
 _MOST_STEPS = 50_000_000  # Of SQLite's, for one batch, which takes well under a million.
 _TICK = 20_000
-_FIRST_TABLES = f"""{SCHEMA_META}
+_FIRST_TABLES = """
+CREATE TABLE IF NOT EXISTS schema_meta (
+  meta_key TEXT NOT NULL PRIMARY KEY, role TEXT NOT NULL, schema_version INTEGER NOT NULL,
+  agent_id TEXT, app_version TEXT, created_at INTEGER NOT NULL, updated_at INTEGER NOT NULL
+);
 CREATE TABLE IF NOT EXISTS sessions (
   session_id TEXT NOT NULL PRIMARY KEY, session_key TEXT NOT NULL,
   created_at INTEGER NOT NULL, updated_at INTEGER NOT NULL

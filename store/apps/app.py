@@ -50,12 +50,6 @@ class Layout(NamedTuple):
     key: str = "id"
 
 
-class FirstStart(NamedTuple):
-    advice: str
-    seed: str | None = None
-    """SQL for a store that the app completes at its start, if it would make none by itself."""
-
-
 class App:
     name = ""
     """For `--app`."""
@@ -75,6 +69,10 @@ class App:
     """The app's own copies of a sound store: patterns beside it, where `{}` is its name."""
     service: tuple[str, ...] = ()
     """The command that takes `stop` and `start`."""
+    first_start = "Start {} once and quit it"
+    """How to have it make a fresh store."""
+    needs_empty_file = False
+    """Whether a start makes a fresh store only in an empty file that is there already."""
 
     # How its stores are built.
     signature: tuple[str, ...] = ()
@@ -105,10 +103,6 @@ class App:
     def is_derived(self, store: Path) -> bool:
         """Whether the app makes all of this store again from its other files."""
         return False
-
-    def first_start(self, store: Path, version: int) -> FirstStart:
-        """How it comes to make a fresh store. `version` is that of the one that it had, or 0."""
-        return FirstStart(f"Start {self} once and quit it")
 
     def witnesses_in(self, t: Tables) -> tuple[str, ...]:
         return self.witnesses

@@ -53,8 +53,6 @@ class Draft:
         """Whether the live store's own history waits for a later run."""
         self.from_copy: Path | None = None
         self.added_conversations = 0
-        self.version = 0
-        """The live store's `user_version`, as far as its salvage knows it."""
 
     def keep_live(self) -> None:
         self.path = self._live.main
@@ -74,16 +72,9 @@ class Draft:
             raise StoreCorruptError(f"its salvage fails verification: {salvage.problems[0]}", "")
         self._note(salvage, mender)
         if needs := mender.needs(salvage):
-            with reading(salvage.output) as db:
-                self.version = db.pragma("user_version") if mender.done else 0
             self.needs, self.displaces_live = needs, True
         else:
             self.path, self.changed = salvage.output, True
-
-    def seeded(self, sql: str) -> Path:
-        with closing(open_for_writing(seed := self._scratch())) as db:
-            db.execute(sql).fetchall()
-        return seed
 
     def _start_from(self, copy: Path) -> bool:
         try:

@@ -15,7 +15,7 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from ..apps.app import App, FirstStart
+from ..apps.app import App
 from ..apps.discovery import Found, stores_of
 from ..apps.known import APPS
 from ..apps.refusals import refusal_of
@@ -247,8 +247,8 @@ class _Job:
             summary = f"there is nothing to bring back from {draft.passed[0].main.name}{more}"
             outcome = replace(outcome, summary=summary, notes=("the store itself is sound",))
         if draft.needs:
-            app, start = self._first_start(draft)
-            first = f"Start {app} once and quit it" if draft.path else start.advice
+            app = self._app_of(draft)
+            first = (App if draft.path else app).first_start.format(app)
             again = command("storemend", "repair", store)
             return replace(
                 outcome,
@@ -268,9 +268,8 @@ class _Job:
             )
         return outcome
 
-    def _first_start(self, draft: Draft) -> tuple[App, FirstStart]:
-        app = next((m.app for _, m in draft.salvages if m.app.name), self._app)
-        return app, app.first_start(self._live.main, draft.version)
+    def _app_of(self, draft: Draft) -> App:
+        return next((m.app for _, m in draft.salvages if m.app.name), self._app)
 
     def _remember(self, draft: Draft, stamp: str, mended: Quarantine | None = None) -> None:
         record = self._record
@@ -318,12 +317,8 @@ class _Job:
             self._wishes.run.note(store, entry.stamp)
         with ExitStack() as stack:
             arriving = draft.path
-            if (
-                draft.needs
-                and not arriving
-                and (seed := self._first_start(draft)[1].seed) is not None
-            ):
-                arriving = draft.seeded(seed)
+            if draft.needs and not arriving and self._app_of(draft).needs_empty_file:
+                arriving = stack.enter_context(files.scratch(self._folder()))
             if self._wishes.to:
                 if live.present():
                     elsewhere.move_out(record, history, entry, self._progress)

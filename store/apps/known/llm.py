@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...conversations.blocks import as_text, at, decoded, listed, parts_of
@@ -22,7 +21,7 @@ from ...conversations.model import (
     placeholder_title,
 )
 from ...conversations.tables import Row, Tables
-from ..app import App, FirstStart, Ledger, Sieve
+from ..app import App, Ledger, Sieve
 
 if TYPE_CHECKING:
     from ...conversations.mending import Mending
@@ -40,14 +39,12 @@ class Llm(App):
     overrides = ("$LLM_USER_PATH",)
     folders = ("$CONFIG/io.datasette.llm",)
     stores = ("logs.db",)
+    first_start, needs_empty_file = "Run `llm logs` once", True
 
     signature = ("_llm_migrations.name", "responses.prompt")
     ledger = Ledger("_llm_migrations", "name", rest={})
     history = ("parts", "messages", "turns", "threads", "responses", "conversations")
     witnesses = ("turns", "responses")
-
-    def first_start(self, store: Path, version: int) -> FirstStart:
-        return FirstStart("Run `llm logs` once", seed="")
 
     def headings(self, t: Tables) -> Iterator[Heading]:
         turns = [f"SELECT {_OLD_ID} AS id, datetime_utc FROM responses WHERE {_only_old(t)}"]

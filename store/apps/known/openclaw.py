@@ -9,8 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import apsw
-
 from ...conversations.blocks import as_text, at, listed, parts_of, results, start_of, unpacked
 from ...conversations.model import (
     SEARCH_INDEX,
@@ -24,7 +22,7 @@ from ...conversations.model import (
 from ...conversations.tables import Row, Tables
 from ...jsonl.jsontext import Object, dump, iso, milliseconds, name_in, object_in
 from ...text import counted
-from ..app import App, FirstStart, Ledger, Sieve
+from ..app import App, Ledger, Sieve
 
 if TYPE_CHECKING:
     from ...conversations.mending import Mending
@@ -37,11 +35,6 @@ _DERIVED = (
     "session_transcript_fts_rows",
     "session_transcript_fts",
 )
-_LAST_TO_UPGRADE_VERSION_1 = 24
-SCHEMA_META = """CREATE TABLE IF NOT EXISTS schema_meta (
-  meta_key TEXT NOT NULL PRIMARY KEY, role TEXT NOT NULL, schema_version INTEGER NOT NULL,
-  agent_id TEXT, app_version TEXT, created_at INTEGER NOT NULL, updated_at INTEGER NOT NULL
-);"""
 _ARCHIVE = "OpenClaw's import archive"
 _AGENT_FOLDER = re.compile(r"""\bagentDir["']?\s*:\s*(["'])(.+?)\1""")
 
@@ -53,6 +46,12 @@ class OpenClaw(App):
     stores = ("agents/*/agent/openclaw-agent.sqlite", "state/openclaw.sqlite")
     snapshots = ("{}.pre-startup-migration-*.bak",)
     service = ("openclaw", "gateway")
+    # With a migration of its own pending, the Gateway refuses an empty file.
+    first_start = (
+        "Start OpenClaw's Gateway once and stop it (if it refuses to start, delete the empty "
+        "store and send it one message)"
+    )
+    needs_empty_file = True
 
     signature = (f"{_EVENTS}.event_json", f"{_IDENTITIES}.event_id")
     ledger = Ledger("schema_meta", "schema_version", needed=False)  # `mend` sees to it.
@@ -72,15 +71,6 @@ class OpenClaw(App):
             for _, named in _AGENT_FOLDER.findall(settings.read_text("utf-8", "replace")):
                 agent = folder / os.path.expanduser(named.replace("\\\\", "\\"))
                 yield from [agent / "openclaw-agent.sqlite"] * os.path.isdir(agent)
-
-    def first_start(self, store: Path, version: int) -> FirstStart:
-        """It makes an agent's store for the first message, but upgrades an old one at its start."""
-        if store.parent.name != "agent" or not 0 < version <= _LAST_TO_UPGRADE_VERSION_1:
-            return FirstStart("Start OpenClaw, send it one message and stop it")
-        agent = apsw.format_sql_value(store.parent.parent.name)
-        row = f"INSERT INTO schema_meta VALUES ('primary', 'agent', 1, {agent}, NULL, 1, 1)"
-        seed = f"{SCHEMA_META} {row}; PRAGMA user_version = 1"
-        return FirstStart("Start OpenClaw's Gateway once and stop it", seed)
 
     def refusal(self, t: Tables) -> str | None:
         if not _recorded_version(t) or not t.db.pragma("user_version"):
