@@ -16,6 +16,7 @@ from .render.output import say
 # Each is `command` in the module of its name, imported on use so that start-up stays quick.
 COMMANDS = (
     "repair",
+    "history",
     "doctor",
     "reinstate",
     "undo",

@@ -4,11 +4,15 @@ from .backup.backup_records import list_backups as list_backups
 from .backup.backups import create_backup as create_backup
 from .backup.backups import verify_backup as verify_backup
 from .checks import Check as Check
+from .conversations.model import Conversation as Conversation
+from .conversations.model import Message as Message
+from .conversations.model import Part as Part
 from .errors import NoSpaceError as NoSpaceError
 from .errors import NothingToSalvageError as NothingToSalvageError
 from .errors import StoreBusyError as StoreBusyError
 from .errors import StoreCorruptError as StoreCorruptError
 from .errors import StoremendError as StoremendError
+from .history.library import read_conversations as read_conversations
 from .merge.merging import Merge as Merge
 from .merge.merging import merge_stores as merge_stores
 from .repair.compacting import Compaction as Compaction

@@ -35,6 +35,10 @@ def app_option(help: str) -> Callable[[Any], Any]:
 
 def say(*parts: str | tuple[str, str], err: bool = False) -> None:
     """Print one line. A part is text, or text and its colour."""
+    click.echo(line_of(*parts, err=err), err=err)
+
+
+def line_of(*parts: str | tuple[str, str], err: bool = False) -> str:
     stream = sys.stderr if err else sys.stdout
     plain = not (stream.encoding or "").lower().startswith("utf")
     line = ""
@@ -45,7 +49,7 @@ def say(*parts: str | tuple[str, str], err: bool = False) -> None:
             text = text.translate(_PLAIN_SYMBOLS)
             text = text.encode(stream.encoding, "backslashreplace").decode(stream.encoding)
         line += click.style(text, fg=colour) if colour and not os.environ.get("NO_COLOR") else text
-    click.echo(line, err=err)
+    return line
 
 
 def mark(ok: bool, attention: bool = False) -> tuple[str, str]:
@@ -118,4 +122,9 @@ def progress() -> Iterator[Progress]:
         yield show
     finally:
         if shown:
-            click.echo("\r\x1b[K", err=True, nl=False)
+            clear_status()
+
+
+def clear_status() -> None:
+    if sys.stderr.isatty():
+        click.echo("\r\x1b[K", err=True, nl=False)

@@ -81,6 +81,8 @@ class App:
     layout: Layout | None = None
     implied: Mapping[str, tuple[str, str]] = {}
     """By a column's name, the table and key that it holds without a foreign key."""
+    reuses_ids = False
+    """Whether a fresh store may give a new conversation the id of an old one."""
     history: tuple[str, ...] = ()
     """The tables whose lost rows `mend` accounts for, first that of the words."""
     witnesses: tuple[str, ...] = ()
@@ -104,6 +106,10 @@ class App:
         """Whether the app makes all of this store again from its other files."""
         return False
 
+    def lists_again(self, t: Tables) -> bool:
+        """Whether a fresh store would show all that these salvaged rows say of conversations."""
+        return False
+
     def witnesses_in(self, t: Tables) -> tuple[str, ...]:
         return self.witnesses
 
@@ -113,23 +119,30 @@ class App:
 
     # Reading.
 
+    def is_read(self, store: Path) -> bool:
+        """Whether this one of its stores is meant to hold conversations."""
+        return store.match(self.stores[0].rpartition("/")[2])
+
     def headings(self, t: Tables) -> Iterator[Heading]:
         if not (layout := self.layout):
             return
-        counts = {
-            row["id"]: row["n"]
-            for row in t.select(
-                f"SELECT {layout.owner} AS id, count(*) AS n FROM {layout.messages} GROUP BY 1"
-            )
-        }
+        last = f"max({layout.time})" if layout.time else "NULL"
+        counted = (
+            f"SELECT {layout.owner} AS id, count(*) AS n, {last} AS last FROM {layout.messages}"
+        )
+        counts = {row["id"]: row for row in t.select(f"{counted} GROUP BY 1")}
         wanted = (layout.key, *layout.title, layout.started, layout.updated)
         columns = ", ".join(c for c in dict.fromkeys(wanted) if t.has(layout.conversations, c))
         for row in t.select(f"SELECT {columns} FROM {layout.conversations}"):
             title = as_text(next(filter(None, map(row.get, layout.title)), ""))
-            times = moment(row.get(layout.started)), moment(row.get(layout.updated))
-            yield Heading(as_text(row[layout.key]), title, *times, counts.pop(row[layout.key], 0))
-        for orphaned, count in counts.items():
-            yield Heading(as_text(orphaned), "", None, None, count)
+            held = counts.pop(row[layout.key], {})
+            times = (
+                moment(row.get(layout.started)),
+                moment(held.get("last") or row.get(layout.updated)),
+            )
+            yield Heading(as_text(row[layout.key]), title, *times, held.get("n", 0))
+        for orphaned, held in counts.items():
+            yield Heading(as_text(orphaned), "", None, moment(held["last"]), held["n"])
 
     def messages(self, t: Tables, conversation: str) -> Iterator[Message]:
         if layout := self.layout:
@@ -149,13 +162,14 @@ class App:
             for heading in list(self.headings(t)):
                 yield from ((heading.id, said) for said in self.messages(t, heading.id))
             return
-        for row in t.select(f"SELECT * FROM {layout.messages} WHERE {sieve(*self.searched(t))}"):
+        for row in t.select(f"SELECT * FROM {layout.messages} WHERE {self.sifted(t, sieve)}"):
             if message := self.message(row):
                 yield as_text(row[layout.owner]), message
 
-    def searched(self, t: Tables) -> list[str]:
-        """The columns of a message that hold words."""
-        return [self.layout.content] if self.layout else []
+    def sifted(self, t: Tables, sieve: Sieve) -> str:
+        """The sieve over the columns of a message that hold words."""
+        assert self.layout
+        return sieve(self.layout.content)
 
     # Mending. The ledger, and parents along foreign keys, are mended for every app besides.
 

@@ -2,13 +2,25 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
+
+import apsw
 
 from ..conversations.by_schema import place_parents
 from ..conversations.mending import Mending
 from .app import App, Ledger
 from .ledgers import read_migrations
 
+# A garbled value or a lost table must not cost the user the salvage.
+_UNFORESEEN = (
+    apsw.SQLError,
+    apsw.ConstraintError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+)
 _NO_VERSION = "\uffff no migration has this name"
 
 
@@ -32,8 +44,19 @@ def mend(m: Mending, app: App, filled: set[str]) -> None:
             _mend_ledger(m, ledger, ledger.table in filled)
         for table in m.names():
             m.put_whole_remnants(table)
-        app.mend(m)
-        place_parents(m, app.implied, first_message)
+        for step in (
+            app.mend,
+            partial(place_parents, implied=app.implied, first_message=first_message),
+        ):
+            try:
+                with m.db:
+                    step(m)
+            except _UNFORESEEN as error:
+                m.unfinished = True
+                m.notes.append(
+                    "part of the mending was left out,"
+                    f" for the store is not as expected ({type(error).__name__})"
+                )
     m.finish()
 
 

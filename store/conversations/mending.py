@@ -49,6 +49,8 @@ class Mending(Tables):
         """Tables that the app fills anew, so that their lost rows are no loss."""
         self.lost_otherwise = False
         """Whether the app, in filling them, loses something that is no message."""
+        self.unfinished = False
+        """Whether a step failed, so that the counts are not to be trusted."""
         self.needs: list[str] = []
         """What only a fresh store of the app can supply."""
         self.notes: list[str] = []

@@ -46,8 +46,8 @@ def _written(members: FileSet) -> int:
     return max(path.lstat().st_mtime_ns for path in members.present())
 
 
-def unexamined(record: Record, app: App | None) -> list[FileSet]:
-    """Those that no repair or merge has dealt with."""
+def unexamined(record: Record, app: App | None, *, unmerged: bool = False) -> list[FileSet]:
+    """Those that no repair or merge has dealt with; or all that are `unmerged`."""
     store = record.store
     beside = lying_beside(store, app)
     beside += [q.files(store) for q in record.history if q.folder and q.files(store).present()]
@@ -65,5 +65,5 @@ def unexamined(record: Record, app: App | None) -> list[FileSet]:
         members
         for members in beside
         if members.main not in settled
-        if not record.has_merged(members.main) and not record.has_examined(members)
+        if not record.has_merged(members.main) and not record.has_examined(members, merged=unmerged)
     ]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import apsw
 
+from ..apps.known import APPS
 from ..apps.unknown import app_of
 from ..conversations.tables import Tables
 from ..errors import NothingToSalvageError, StoreCorruptError
@@ -72,7 +73,13 @@ class Draft:
             raise StoreCorruptError(f"its salvage fails verification: {salvage.problems[0]}", "")
         self._note(salvage, mender)
         if needs := mender.needs(salvage):
-            self.needs, self.displaces_live = needs, True
+            self.displaces_live = True
+            app = APPS[self._place] if self._place else mender.app
+            for rows in filter(None, (salvage.output, *self.asides)):
+                with reading(rows) as db:
+                    self.needs = (
+                        self.needs if app.lists_again(Tables(db, self._live.main)) else needs
+                    )
         else:
             self.path, self.changed = salvage.output, True
 

@@ -79,7 +79,7 @@ def accounted(outcome: Outcome, result: Path, salvages: list[tuple[Salvage, Mend
         tables = Tables(db, outcome.path)
         app = app_of(tables, outcome.app)
         count, affected = _affected(tables, app, fates)
-    harms = [harm_of(salvage, mender) for salvage, mender in salvages]
+    harms = [mender.harm(salvage) for salvage, mender in salvages]
     filled = (
         t.filled_from_backup
         for s, _ in salvages
@@ -120,29 +120,3 @@ def _affected(
     affected.sort(key=lambda a: (-a.lost - a.partial, -sum(a.restored.values()), a.id))
     gone = sum(a.id in headings and a.lost >= a.messages > 0 for a in affected)
     return len(headings) - gone if headings else None, tuple(affected)
-
-
-def harm_of(salvage: Salvage, mender: Mender) -> set[str]:
-    """`history` if rows of it were lost, `uncounted` if not all are known, and `other`."""
-    if salvage.lossless:
-        return set()
-    made_good = mender.done.derived_again if mender.done else set()
-    history = mender.app.history
-    harm = {"other"} if mender.done and mender.done.lost_otherwise else set()
-    for table in (t for t in salvage.tables if t.lost != 0 or t.set_aside):
-        if table.name in history and table.name not in made_good:
-            harm |= {"history", *["uncounted"] * (table.lost is None)}
-        elif table.name not in made_good and not table.name.startswith("sqlite_"):
-            harm.add("other")
-    counted = sum(fates.total() for fates in mender.done.fates.values()) if mender.done else 0
-    words = (t for t in salvage.tables if t.name in history[:1] and t.name not in made_good)
-    if any((table.lost or 0) + table.set_aside > counted for table in words):
-        harm.add("uncounted")
-    explained = any(table.lost != 0 or table.set_aside for table in salvage.tables)
-    unplaced = salvage.rows_set_aside > sum(table.set_aside for table in salvage.tables)
-    lost_commits = salvage.wal and (salvage.wal.commits_lost or salvage.wal.left_out)
-    if (not explained or unplaced or lost_commits or salvage.schema == "partial") and not (
-        history and made_good.issuperset(history)
-    ):
-        harm.add("uncounted")
-    return harm

@@ -38,7 +38,7 @@ from ..sql.reading import QUIT_THE_APP, StoreChangingError, reading
 from ..text import command, counted
 from .draft import Draft
 from .last_run import Run
-from .outcome import Outcome, accounted, harm_of
+from .outcome import Outcome, accounted
 
 
 class Wishes(NamedTuple):
@@ -151,7 +151,7 @@ class _Job:
         with ExitStack() as trial:
             draft = self._drafted(trial, broken, unmended, earlier, [])
             fillers = [copy.main for copy in draft.offered if broken and check_store(copy.main).ok]
-            if not fillers or not harm_of(*draft.salvages[0]):
+            if not fillers or not any(m.harm(s) for s, m in draft.salvages[:1]):
                 self._stack.enter_context(trial.pop_all())
                 return draft
         # Only now are they known to be copies of this very store, which may fill its holes.
@@ -217,7 +217,13 @@ class _Job:
                 return replace(
                     outcome, summary="it will build this store again from its other files"
                 )
-            if not store.exists() and not draft.needs:
+            if draft.displaces_live:
+                rest = "if you repair again after it has started, any other settings come back too"
+                summary = "it will list its conversations again from its other files"
+                return replace(
+                    outcome, summary=summary, lossless=False, notes=(rest,) * (not draft.needs)
+                )
+            if not store.exists():
                 return replace(outcome, summary=self._hopeless)
             way_on = (
                 f"Start {self._app}: it makes an empty store."

@@ -47,6 +47,32 @@ class Mender:
         }
         return lost.get(salvage.schema, []) + (self.done.needs if self.done else [])
 
+    def harm(self, salvage: Salvage) -> set[str]:
+        """`history` if rows of it were lost, `uncounted` if not all are known, and `other`."""
+        if salvage.lossless:
+            return set()
+        made_good = self.done.derived_again if self.done else set()
+        history = self.app.history
+        harm = {"other"} if self.done and self.done.lost_otherwise else set()
+        for table in (t for t in salvage.tables if t.lost != 0 or t.set_aside):
+            if table.name in history and table.name not in made_good:
+                harm |= {"history", *["uncounted"] * (table.lost is None)}
+            elif table.name not in made_good and not table.name.startswith("sqlite_"):
+                harm.add("other")
+        counted = sum(fates.total() for fates in self.done.fates.values()) if self.done else 0
+        words = (t for t in salvage.tables if t.name in history[:1] and t.name not in made_good)
+        unfinished = self.done and self.done.unfinished
+        if unfinished or any((table.lost or 0) + table.set_aside > counted for table in words):
+            harm.add("uncounted")
+        explained = any(table.lost != 0 or table.set_aside for table in salvage.tables)
+        unplaced = salvage.rows_set_aside > sum(table.set_aside for table in salvage.tables)
+        lost_commits = salvage.wal and (salvage.wal.commits_lost or salvage.wal.left_out)
+        if (not explained or unplaced or lost_commits or salvage.schema == "partial") and not (
+            history and made_good.issuperset(history)
+        ):
+            harm.add("uncounted")
+        return harm
+
 
 def copies_of(store: Path, others: Sequence[Path] = ()) -> list[Path]:
     """Our newest backup and the app's newest snapshot, the newer first."""

@@ -24,6 +24,7 @@ class Bonsai(App):
     signature = ("sessions.started_at_ms", "sessions.project_id", "messages.seq")
     ledger = SQLX
     layout = Layout("sessions", ("name",), "started_at_ms", "updated_at_ms", order="seq")
+    reuses_ids = True
     history = ("messages", "sessions", "projects")
     witnesses = ("sessions",)  # A message has no time, so two greetings look alike.
 

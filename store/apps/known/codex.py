@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from ...conversations.blocks import as_text, at, decoded, listed, parts_of
 from ...conversations.model import IS_LOST, Heading, Message, Part, moment
 from ...conversations.tables import Row, Tables
+from ...text import identifier
 from ..app import SQLX, App, Layout, Sieve
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ _NOT_DERIVED = (
     "section_entered_at_ms",
     "project_id",
 )
-_ID_LENGTH = 36
+_ID_LENGTH, _NARROWEST_THREAD = 36, 20
 
 
 class Codex(App):
@@ -72,6 +73,21 @@ class Codex(App):
 
     def is_derived(self, store: Path) -> bool:
         return store.name.startswith("thread_history_") and bool(rollouts(store))
+
+    def lists_again(self, t: Tables) -> bool:
+        """Rows that are grouped by shape may be threads if they are as wide."""
+        if not t.store.name.startswith("state_") or not rollouts(t.store):
+            return False
+        for table in t.names():
+            own = [column for column in _NOT_DERIVED if t.has(table, "rollout_path", column)]
+            named = " OR ".join(f"NOT {_lacking(column)}" for column in own)
+            unknown = table.startswith("rows_") and len(t.columns(table)) > _NARROWEST_THREAD
+            if unknown or (own and t.first(f"SELECT 1 FROM {identifier(table)} WHERE {named}")):
+                return False
+        return True
+
+    def is_read(self, store: Path) -> bool:
+        return store.name.startswith("thread_history_")
 
     def headings(self, t: Tables) -> Iterator[Heading]:
         if t.has("thread_items"):
@@ -139,10 +155,14 @@ class Codex(App):
     def unite(self, store: Tables, old: Tables) -> None:
         for column in _NOT_DERIVED:
             if store.has("threads", column) and old.has("threads", column):
-                lacking = f"coalesce({column}, 0) IN (0, '')"
+                lacking = _lacking(column)
                 for row in old.select(f"SELECT id, {column} FROM threads WHERE NOT {lacking}"):
                     update = f"UPDATE threads SET {column} = ? WHERE id = ? AND {lacking}"
                     store.db.execute(update, (row[column], row["id"]))
+
+
+def _lacking(column: str) -> str:
+    return f"coalesce({column}, 0) IN (0, '')"
 
 
 def _home(folder: Path) -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...conversations.blocks import as_text, at, decoded, listed, parts_of, results
@@ -32,6 +33,9 @@ class Cursor(VsCode):
         return t.has("cursorDiskKV", "key", "value") or (
             t.has("blobs", "id", "data") and t.has("meta", "key", "value")
         )
+
+    def is_read(self, store: Path) -> bool:
+        return store.parent.parent.name != "workspaceStorage"
 
     def headings(self, t: Tables) -> Iterator[Heading]:
         if t.has("blobs"):  # Of its command line: one conversation, named by its folder.

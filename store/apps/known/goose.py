@@ -16,6 +16,7 @@ class Goose(App):
     stores = ("sessions/sessions.db",)
 
     signature = ("sessions.working_dir", "messages.content_json")
+    reuses_ids = True
     history = ("messages", "sessions")
     witnesses = ("messages",)
     ledger = Ledger("schema_version", "version", rest={})

@@ -20,7 +20,7 @@ from ...conversations.model import (
     placeholder_title,
 )
 from ...conversations.tables import Row, Tables
-from ..app import App, Layout, Ledger
+from ..app import App, Layout, Ledger, Sieve
 
 if TYPE_CHECKING:
     from ...conversations.mending import Mending
@@ -64,9 +64,10 @@ class Hermes(App):
         parts = (*[Part("reasoning", thought)] * bool(thought), *said, *parts_of(calls))
         return Message(as_text(row["role"]), parts, moment(row["timestamp"]))
 
-    def searched(self, t: Tables) -> list[str]:
+    def sifted(self, t: Tables, sieve: Sieve) -> str:
         columns = ("content", "tool_calls", "reasoning", "reasoning_content")
-        return [column for column in columns if t.has("messages", column)]
+        # SQLite's patterns stop at the NUL with which a list of parts starts.
+        return f"{sieve(*(c for c in columns if t.has('messages', c)))} OR content < char(1)"
 
     def mend(self, m: Mending) -> None:
         if m.is_damaged("messages"):

@@ -21,6 +21,7 @@ class Kiro(App):
 
     signature = ("conversations_v2.conversation_id", "conversations_v2.value")
     ledger = Ledger("migrations", "version", needed=False)
+    reuses_ids = True
     history = witnesses = tuple(_KEYS)
 
     def headings(self, t: Tables) -> Iterator[Heading]:

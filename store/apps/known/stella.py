@@ -31,6 +31,7 @@ class Stella(App):
 
     signature = ("executions.prompt", "events.execution_id", "events.payload")
     implied = {"execution_id": ("executions", "id")}
+    reuses_ids = True
     history = ("executions", "events")
     witnesses = ("executions",)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ...conversations.blocks import as_text, at, decoded
@@ -21,6 +22,9 @@ class VsCode(App):
 
     def knows(self, t: Tables) -> bool:
         return t.has("ItemTable", "key", "value") and not t.has("cursorDiskKV")
+
+    def is_read(self, store: Path) -> bool:
+        return False
 
     def unite(self, store: Tables, old: Tables) -> None:
         def both(ours: Any, theirs: Any) -> Any:

@@ -1,0 +1,1 @@
+"""The formats of an export. Each module has `conversation` and `index`."""

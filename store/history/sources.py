@@ -1,0 +1,60 @@
+"""Which files to read: those named, those under a folder, or all of the known apps."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from ..apps.discovery import Found, search, stores_of
+from ..apps.known import APPS
+from ..backup.backup_records import is_backup
+from ..custody.earlier import unexamined
+from ..custody.repair_record import Record, read_record
+from ..errors import StoremendError
+from ..fs.fileset import FileSet
+
+
+class Source(NamedTuple):
+    path: Path
+    place: str | None = None
+    """The app in whose place it lies."""
+    named: bool = False
+    """Whether the user named this very file."""
+    hidden: bool = False
+    """Whether it is an earlier store, which the app does not read."""
+
+
+def sources(paths: Sequence[Path], app_names: Sequence[str] = ()) -> list[Source]:
+    """What an app shows comes before what lies hidden, so that its version is the one taken."""
+    found: list[Source] = []
+    for path in (path.absolute() for path in paths):
+        found += _under(path) if os.path.isdir(path) else [Source(path, named=True)]
+    for app in () if paths else APPS.values():
+        if app.name in app_names or not app_names:
+            for store in stores_of(app):
+                found += _with_earlier(store) if app.is_read(store.path) else ()
+    distinct: dict[str, Source] = {}
+    for source in sorted(found, key=lambda source: source.hidden):
+        distinct.setdefault(os.path.realpath(source.path), source)
+    return list(distinct.values())
+
+
+def _under(folder: Path) -> Iterator[Source]:
+    for store in search(folder):
+        yield from _with_earlier(store)
+    backups = sorted(filter(is_backup, folder.rglob("*.zst")), reverse=True)
+    yield from (Source(backup, hidden=True) for backup in backups)
+
+
+def _with_earlier(store: Found) -> Iterator[Source]:
+    live = FileSet.of(store.path)
+    if live.size():
+        yield Source(store.path, store.app)
+    try:
+        record = read_record(live.main)
+    except StoremendError:
+        record = Record(live.main)
+    for earlier in unexamined(record, APPS.get(store.app or ""), unmerged=True):
+        yield Source(earlier.main, store.app, hidden=True)

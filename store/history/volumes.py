@@ -1,0 +1,130 @@
+"""A source, open for reading."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack
+from typing import Protocol
+
+import apsw
+
+from ..apps.app import App, Sieve
+from ..apps.unknown import UNKNOWN
+from ..conversations.model import IS_LOST, NOTE, Heading, Message
+from ..conversations.tables import Tables
+from ..custody.repair_record import record_path
+from ..fs.fileset import FileSet
+from ..progress import Progress
+from ..sql.reading import reading
+from .opening import Opened, opened
+from .sieve import sieve_for
+from .sources import Source
+
+# A larger store is checked only if reading it fails, so that a list comes at once.
+_CHECKED_UP_TO = 200 * 10**6
+_STEPS_PER_REPORT = 50_000
+
+
+class Volume(Protocol):
+    app: App
+    source: Source
+    notes: list[str]
+
+    def headings(self) -> list[Heading]: ...
+
+    def messages(self, conversation: str) -> Iterator[Message]: ...
+
+    def matches(self, sieve: Sieve) -> Iterator[tuple[str, Message]]:
+        """At least the messages that hold the text."""
+
+    def damage(self) -> Mapping[str, Counter[str]]:
+        """By conversation, how many messages are `IS_LOST` and `IS_PARTIAL`."""
+
+
+def volumes_of(
+    stack: ExitStack, source: Source, progress: Progress, *, trusting: bool
+) -> list[Volume]:
+    large = FileSet.of(source.path).size() > _CHECKED_UP_TO
+    unchecked = trusting and large and not source.hidden
+    progress(f"Opening {source.path.name}", 0, 0)
+    store = stack.enter_context(
+        opened(source.path, progress, place=source.place, damaged=False if unchecked else None)
+    )
+    volume = _Store(
+        source, store, progress, scanned=not large or record_path(store.tables.store).exists()
+    )
+    if unchecked:
+        volume.notes.append(
+            "is large, so it was not checked for damage; `storemend doctor` does that"
+        )
+    if not store.salvage or not store.mender:
+        return [volume]
+    harm = store.mender.harm(store.salvage)
+    loss = "; more may be lost than is marked" * ("uncounted" in harm)
+    volume.notes.append(f"is damaged, so this is what a repair would bring back{loss}")
+    if not store.salvage.aside:
+        return [volume]
+    aside = Tables(stack.enter_context(reading(store.salvage.aside)), store.tables.store)
+    return [volume, _Scraps(source, store, aside, progress)]
+
+
+class _Store:
+    def __init__(self, source: Source, store: Opened, progress: Progress, *, scanned: bool) -> None:
+        self.app, self.source, self.notes = store.app, source, list[str]()
+        self._tables, self._progress, self._scanned = store.tables, progress, scanned
+        self._fates = store.mender.done.fates if store.mender and store.mender.done else {}
+
+    def headings(self) -> list[Heading]:
+        try:
+            return list(self.app.headings(self._tables))
+        except apsw.SQLError:  # It has lost a table, or is of a version that we do not know.
+            self.app = UNKNOWN
+            return list(self.app.headings(self._tables))
+
+    def messages(self, conversation: str) -> Iterator[Message]:
+        return self.app.messages(self._tables, conversation)
+
+    def matches(self, sieve: Sieve) -> Iterator[tuple[str, Message]]:
+        db = self._tables.db
+        pages, before = db.pragma("page_count"), db.status(apsw.SQLITE_DBSTATUS_CACHE_MISS)[0]
+
+        def report() -> bool:
+            read = db.status(apsw.SQLITE_DBSTATUS_CACHE_MISS)[0] - before
+            self._progress(f"Searching {self.source.path.name}", read, pages)
+            return False
+
+        db.set_progress_handler(report, _STEPS_PER_REPORT, id=self)
+        yield from self.app.matches(self._tables, sieve)
+        db.set_progress_handler(None, id=self)
+
+    def damage(self) -> Mapping[str, Counter[str]]:
+        """By the marks of every repair so far, and by what this salvage could not mark."""
+        marked: dict[str, Counter[str]] = defaultdict(Counter)
+        for conversation, message in self.matches(sieve_for(NOTE)) if self._scanned else ():
+            marked[conversation][message.damage or ""] += 1
+        for conversation, fates in self._fates.items():
+            marked[conversation] |= fates
+        return marked
+
+
+class _Scraps(_Store):
+    """The rows that a salvage set aside, unless the conversations show them already."""
+
+    def __init__(self, source: Source, store: Opened, aside: Tables, progress: Progress) -> None:
+        assert store.salvage
+        super().__init__(source, store, progress, scanned=False)
+        shown = sum(fates.total() - fates[IS_LOST] for fates in self._fates.values())
+        self._wanted = {
+            f"from_{table.name}"
+            for table in store.salvage.tables
+            if not self.app.name or (table.name in self.app.history and table.set_aside > shown)
+        }
+        self.app, self._tables, self._fates = UNKNOWN, aside, {}
+
+    def headings(self) -> list[Heading]:
+        return [
+            heading._replace(title=f"Scraps that fit no conversation ({heading.id})")
+            for heading in super().headings()
+            if heading.id in self._wanted or heading.id.startswith("rows_")
+        ]
