@@ -4,18 +4,26 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from pathlib import Path
+from typing import Any
 
 import click
 
 from .. import store
 from ..store.apps import discovery as apps
-from ..store.backup.backup_records import backup_files
+from ..store.backup import last_run
+from ..store.backup.backup_records import backup_files, is_backup
+from ..store.backup.backups import back_up
+from ..store.backup.retention import Retention
+from ..store.backup.saving import Request
 from ..store.errors import StoremendError
 from ..store.progress import Progress
 from ..store.text import command as pasteable
-from ..store.text import counted, size
+from ..store.text import counted
 from .logs import only_looking
+from .render import backup_reports as reports
+from .render.backup_reports import Outcome
 from .render.output import (
     JSON_SCHEMA_VERSION,
     PATH,
@@ -24,46 +32,60 @@ from .render.output import (
     json_option,
     progress,
     say,
-    shown,
-    table,
 )
+
+_FOLDER = click.Path(path_type=Path, readable=False, file_okay=False)
+_stores_argument = click.argument("paths", nargs=-1, type=PATH, metavar="[STORE...]")
+_to_option = click.option(
+    "--to", type=_FOLDER, metavar="FOLDER", help="Keep the backups there, as on another disk."
+)
+_in_option = click.option(
+    "--in", "--to", "folder", type=_FOLDER, metavar="FOLDER", help="Only the backups there."
+)
+
+
+def _keep_options(function: Callable[..., None]) -> Callable[..., None]:
+    for flag, name, what in (
+        ("--keep-monthly", "monthly", "the last backup of each of N months"),
+        ("--keep-weekly", "weekly", "the last backup of each of N weeks"),
+        ("--keep-daily", "daily", "the last backup of each of N days"),
+        ("--keep", "last", "the newest N, and delete what no --keep option wants"),
+    ):
+        option = click.option(flag, name, type=click.IntRange(1), metavar="N", help=f"Keep {what}.")
+        function = option(function)
+    return function
 
 
 @click.group("backup")
 def command() -> None:
-    """Make, list, verify and restore backups that are known to be good."""
+    """Make, schedule, list, verify and restore backups.
+
+    \b
+    storemend backup schedule          # every day, for all known apps
+    storemend backup create --to /mnt/usb/backups
+    storemend backup restore ~/.hermes/state.db
+    """
 
 
 def _for_each(
-    paths: Sequence[Path],
-    work: Callable[[Path, Progress], store.Backup | None],
-    noun: str,
-    as_json: bool,
+    paths: Sequence[Path], work: Callable[[Path, Progress], Outcome], as_json: bool
 ) -> None:
     """One failure does not stop the rest."""
-    results: list[dict[str, object]] = []
+    results = []
     for path in paths:
         try:
             with progress() as show:
-                made = work(path, show)
+                outcome = work(path, show)
         except StoremendError as error:
-            said = {"ok": False, "summary": str(error), "next_action": error.next_action}
-        else:
-            summary = (
-                f"saved as {shown(made.path)} ({size(made.compressed_bytes)})" if made else "good"
-            )
-            said = {"ok": True, "summary": summary, "next_action": None, "backup": made}
-        results.append({"path": path, **said})
+            outcome = {"ok": False, "summary": str(error), "next_action": error.next_action}
+        results.append({"path": path, **outcome})
         if not as_json:
-            mark = ("✓", "green") if said["ok"] else ("✗", "red")
-            say("  ", mark, f" {shown(path)}: {said['summary']}")
-            if said["next_action"]:
-                say(f"      → {said['next_action']}")
+            reports.show_outcome(path, outcome)
     failed = sum(not result["ok"] for result in results)
     if as_json:
         emit_json({"schema_version": JSON_SCHEMA_VERSION, "ok": not failed, "results": results})
     if failed:
-        say(f"storemend: {failed} of {counted(len(paths), noun)} failed", err=True)
+        say(f"storemend: {failed} of {counted(len(paths), 'backup')} failed", err=True)
         sys.exit(1)
 
 
@@ -81,82 +103,150 @@ def _may_exist(path: Path) -> bool:
 
 
 @command.command()
-@click.argument("paths", nargs=-1, type=PATH, metavar="[STORE...]")
+@_stores_argument
+@click.option("--incremental", is_flag=True, help="Store only what has changed since the last one.")
+@_to_option
 @click.option("--verify", is_flag=True, help="Read each backup back and check it.")
-@click.option("--keep", type=click.IntRange(1), metavar="N", help="Then keep the newest N only.")
-@click.option("--force", is_flag=True, help="Even without the rows which SQLite cannot see.")
+@_keep_options
+@click.option(
+    "--no-spare",
+    is_flag=True,
+    help="Let --keep delete the last backup from before the history shrank.",
+)
+@click.option("--force", is_flag=True, help="Even without rows that SQLite cannot see.")
+@click.option(
+    "--scheduled",
+    is_flag=True,
+    help="As the daily run: all known apps besides any STORE, and --to must exist.",
+)
 @json_option
 def create(
-    paths: tuple[Path, ...], verify: bool, keep: int | None, force: bool, as_json: bool
+    paths: tuple[Path, ...],
+    incremental: bool,
+    to: Path | None,
+    verify: bool,
+    no_spare: bool,
+    force: bool,
+    scheduled: bool,
+    as_json: bool,
+    **keep: Any,
 ) -> None:
-    """Snapshot stores, also while they are written. With no STORE, those of all known apps."""
-    stores = [f.path for f in apps.chosen(paths, ()) if paths or _may_exist(f.path)]
-    if not stores:
+    """Snapshot stores, also while they are written.
+
+    With no STORE, those of all known apps.
+    """
+    stores = [found.path for found in apps.chosen(paths, ())] if paths else []
+    if scheduled or not paths:
+        stores += [
+            f.path for f in apps.chosen((), ()) if _may_exist(f.path) and f.path not in stores
+        ]
+    if not stores and not scheduled:
         raise StoremendError("no store was found", "Name one: storemend backup create STORE")
-    _for_each(
-        stores,
-        lambda path, show: store.create_backup(
-            path, verify=verify, keep=keep, force=force, progress=show
-        ),
-        "backup",
-        as_json,
-    )
+    reason = last_run.SCHEDULED if scheduled else last_run.REQUESTED
+    rules, place = Retention(**keep, spare=not no_spare), to and to.absolute()
+
+    def work(path: Path, show: Progress) -> Outcome:
+        request = Request(path, place, reason, incremental, force, show)
+        return reports.outcome_of(back_up(request, rules, verify=verify))
+
+    _for_each(stores, work, as_json)
+
+
+@command.command()
+@_stores_argument
+@_to_option
+@click.option(
+    "--at", type=click.DateTime(["%H:%M"]), default="12:30", metavar="HH:MM", help="[12:30]"
+)
+@_keep_options
+@click.option("--print", "only_print", is_flag=True, help="Only show what would be set up.")
+@click.option("--remove", is_flag=True, help="Take it away. The backups stay.")
+@json_option
+def schedule(
+    paths: tuple[Path, ...],
+    to: Path | None,
+    at: datetime,
+    only_print: bool,
+    remove: bool,
+    as_json: bool,
+    **keep: Any,
+) -> None:
+    """Back up all known apps every day, and any STORE too.
+
+    The backups are incremental. Unless you say otherwise, those of 7 days, 4 weeks and 6 months
+    are kept.
+    """
+    from ..store.backup import schedule as daily
+
+    if remove and (only_print or paths or to or any(keep.values())):
+        raise click.UsageError("--remove goes with no other option but --json.")
+    if remove:
+        reports.show_removal([one.name for one in daily.remove()], as_json)
+        return
+    for path in paths:
+        path.stat()
+    program = (sys.executable, "-P", "-m", f"{__package__}.scheduled")
+    job = daily.daily_job(program, paths, to, Retention(**keep), at.time())
+    scheduler = daily.scheduler(needed=False) if only_print else daily.install(job, to)
+    reports.show_schedule(scheduler, job, to, installed=not only_print, as_json=as_json)
 
 
 @command.command("list")
-@click.argument("paths", nargs=-1, type=PATH, metavar="[STORE...]")
+@_stores_argument
+@_in_option
 @json_option
-def list_(paths: tuple[Path, ...], as_json: bool) -> None:
+def list_(paths: tuple[Path, ...], folder: Path | None, as_json: bool) -> None:
     """Show the backups, newest first."""
-    backups = [backup for path in _stores(paths) for backup in store.list_backups(path)]
+    backups = [b for path in _stores(paths) for b in store.list_backups(path, folder=folder)]
     if as_json:
         emit_json({"schema_version": JSON_SCHEMA_VERSION, "backups": backups})
-    elif not backups:
-        say(f"  No backups yet. To make them: {pasteable('storemend', 'backup', 'create', *paths)}")
-    for path in dict.fromkeys(backup.store for backup in backups) if not as_json else ():
-        say(f"  {shown(path)}")
-        rows = [
-            (b.created[:19].replace("T", " "), size(b.bytes), b.reason, shown(b.path))
-            for b in backups
-            if b.store == path
-        ]
-        table(("made (UTC)", "size", "reason", "file"), rows, indent="    ")
+    elif backups:
+        reports.show_list(backups)
+    else:
+        say(f"  No backups yet. To make them: {_making(paths, folder)}")
+
+
+def _making(paths: Sequence[Path], folder: Path | None) -> str:
+    return pasteable("storemend", "backup", "create", *paths, *(("--to", folder) if folder else ()))
 
 
 @command.command()
 @click.argument("paths", nargs=-1, type=PATH, metavar="[STORE|BACKUP...]")
+@_in_option
 @json_option
-def verify(paths: tuple[Path, ...], as_json: bool) -> None:
-    """Compare the hashes of backups, and check a temporary copy of each."""
+def verify(paths: tuple[Path, ...], folder: Path | None, as_json: bool) -> None:
+    """Compare the hashes of backups, and check a copy of each."""
     only_looking()
-    chosen = [
-        backup
-        for path in _stores(paths)
-        for backup in ([path.absolute()] if path and path.suffix == ".zst" else backup_files(path))
-    ]
+    chosen = []
+    for path in _stores(paths):
+        named = path and (path.suffix == ".zst" or is_backup(path))
+        chosen += [path] if path and named else backup_files(path, folder and folder.absolute())
     if not chosen:
-        make = pasteable("storemend", "backup", "create", *paths)
-        raise StoremendError("there is no backup to verify", make)
-    _for_each(
-        chosen, lambda path, show: store.verify_backup(path, progress=show), "backup", as_json
-    )
+        raise StoremendError("there is no backup to verify", _making(paths, folder))
+
+    def work(path: Path, show: Progress) -> Outcome:
+        store.verify_backup(path, progress=show)
+        return {"ok": True, "summary": "good", "next_action": None, "backup": None}
+
+    _for_each(chosen, work, as_json)
 
 
 @command.command()
 @click.argument("path", type=PATH, metavar="STORE")
-@click.option("--from", "backup", type=PATH, metavar="BACKUP", help="[the newest good one]")
+@click.option(
+    "--from",
+    "backup",
+    type=PATH,
+    metavar="BACKUP",
+    help="A backup, a database or a folder of backups. [the newest good one]",
+)
+@click.option("--force", is_flag=True, help="Even if BACKUP is another app's database.")
 @json_option
-def restore(path: Path, backup: Path | None, as_json: bool) -> None:
+def restore(path: Path, backup: Path | None, force: bool, as_json: bool) -> None:
     """Verify a backup, quarantine STORE, and put the backup in its place."""
     with progress() as show:
-        done = store.restore_backup(path, backup=backup, progress=show)
+        done = store.restore_backup(path, backup=backup, force=force, progress=show)
     if as_json:
         emit_report(done, ok=True)
-        return
-    say("  ", ("✓", "green"), f" {shown(done.path)}: restored from {shown(done.backup)}")
-    for reason in done.skipped:
-        say(f"      passed over: {reason}")
-    for moved in done.quarantined:
-        say(f"      quarantined: {shown(moved)}")
-    if done.quarantined:
-        say(f"      To reverse this: {pasteable('storemend', 'undo', done.path)}")
+    else:
+        reports.show_restoration(done)

@@ -2,7 +2,7 @@
 from .backup.backup_records import Backup as Backup
 from .backup.backup_records import list_backups as list_backups
 from .backup.backups import create_backup as create_backup
-from .backup.backups import verify_backup as verify_backup
+from .backup.unpacking import verify_backup as verify_backup
 from .checks import Check as Check
 from .conversations.model import Conversation as Conversation
 from .conversations.model import Message as Message

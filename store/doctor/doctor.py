@@ -20,13 +20,14 @@ from ..conversations.tables import Tables
 from ..custody.repair_record import read_record
 from ..errors import NoSpaceError, StoremendError, explained
 from ..fs.fileset import FileSet
+from ..fs.names import BACKUP_SUFFIXES
 from ..progress import Progress
 from ..sql import integrity
 from ..sql.connections import worker_threads
 from ..sql.diagnosis import Diagnosis, check_store
 from ..sql.reading import reading
 from ..text import command, counted
-from . import surroundings
+from . import backup_checks, surroundings
 from .surroundings import Fault
 
 _ID, _TITLE = "store-integrity", "store integrity"
@@ -65,7 +66,9 @@ def _size(path: Path) -> int:
 
 def checks_of(found: Found, diagnosis: Diagnosis) -> list[Check]:
     """The store's integrity, and then whatever else about it fails."""
-    store = FileSet.of(found.path)
+    if diagnosis.state == "inconclusive" and found.path.suffix in BACKUP_SUFFIXES:
+        return [backup_checks.check_of_a_backup(found.path)]
+    store, of_backups = FileSet.of(found.path), list[str]()
     details: dict[str, Any] = {"app": found.app, "state": diagnosis.state}
     details["decided_by"] = diagnosis.decided_by
     notes, faults, hidden = list(diagnosis.notes), list[Fault | None](), list[str]()
@@ -76,7 +79,7 @@ def checks_of(found: Found, diagnosis: Diagnosis) -> list[Check]:
             if diagnosis.ok:
                 faults.append(surroundings.interruption_fault(record))
                 hidden = surroundings.hidden_history(record, APPS.get(found.app or ""))
-                notes += () if store.size() else surroundings.backup_to_fill(store)
+                of_backups = list(backup_checks.notes_on_backups(store))
         except StoremendError as error:
             if diagnosis.state != "inconclusive":
                 faults.append(surroundings.unreadable_record(error))
@@ -90,19 +93,19 @@ def checks_of(found: Found, diagnosis: Diagnosis) -> list[Check]:
             faults.append(surroundings.refusal_fault(store, refusal))
             notes += [f"schema version {migrations.version}"] if migrations.version else []
             notes += surroundings.advice(store, reclaimable)
-    mistyped = diagnosis.state == "missing" and not found.app and not hidden
+    mistyped = diagnosis.state == "missing" and not (found.app or hidden or of_backups)
     first = Check(
         _ID,
         _TITLE,
         diagnosis.ok,
         diagnosis.summary + (_MISTYPED if mistyped else _HIDDEN if hidden else ""),
         command("storemend", "repair", found.path) if hidden else diagnosis.next_action,
-        (*hidden, *notes),
+        (*hidden, *of_backups, *notes),
         diagnosis.problems,
         diagnosis.problem_count,
         details,
         found.path,
-        attention=mistyped or bool(hidden),
+        attention=mistyped or bool(hidden or (of_backups and diagnosis.state == "healthy")),
     )
     return [first, *(Check(f.id, f.title, False, *f[2:], path=found.path) for f in faults if f)]
 

@@ -91,15 +91,6 @@ def advice(store: FileSet, reclaimable: int) -> Iterator[str]:
         yield f"its disk has {size(free)} free, too little for a repair or a compaction"
 
 
-def backup_to_fill(store: FileSet) -> Iterator[str]:
-    """A store that is gone, or cut to nothing, is to SQLite a new one."""
-    from ..backup.backup_records import list_backups
-
-    for backup in list_backups(store.main)[:1]:
-        restore = command("storemend", "backup", "restore", store.main)
-        yield f"there is a backup of it from {backup.created[:10]}: {restore}"
-
-
 def hidden_history(record: Record, app: App | None) -> list[str]:
     """What lies in an earlier store, whoever put it there, or in a salvage that waits."""
     store = record.store

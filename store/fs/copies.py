@@ -5,20 +5,20 @@ from __future__ import annotations
 import errno
 import hashlib
 import os
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
 
 from ..progress import Progress, silent
 from . import files, system
 
-_CHUNK = 2**20
 
-
-def chunks(path: Path, stage: str = "", progress: Progress = silent) -> Iterator[bytes]:
+def chunks(
+    path: Path, stage: str = "", progress: Progress = silent, size: int = 2**20
+) -> Generator[bytes, None, None]:
     with path.open("rb", buffering=0) as file:
         done, total = 0, os.fstat(file.fileno()).st_size
-        while chunk := system.read_at(file.fileno(), _CHUNK, done):
+        while chunk := system.read_at(file.fileno(), size, done):
             yield chunk
             progress(stage, done := done + len(chunk), total)
 

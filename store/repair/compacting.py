@@ -8,7 +8,8 @@ from pathlib import Path
 
 import apsw
 
-from ..backup.backups import create_backup, fault_of
+from ..backup.backups import create_backup
+from ..backup.unpacking import fault_of
 from ..custody.store_lock import require_fit_for_writing, store_lock
 from ..errors import StoreCorruptError, StoremendError, explained
 from ..fs import files

@@ -8,8 +8,10 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..backup.backup_records import Backup, list_backups
-from ..backup.backups import create_backup, unpack_verified
+from ..backup.backup_records import Backup, list_backups, read_backup
+from ..backup.backups import create_backup
+from ..backup.holdings import fuller_than
+from ..backup.unpacking import unpack_verified
 from ..custody.repair_record import Quarantine, read_record
 from ..custody.store_lock import require_unused, store_lock
 from ..custody.swapping import finish_swap, free_stamp, swap
@@ -19,11 +21,13 @@ from ..fs.access import copy_access, require_writable
 from ..fs.fileset import FileSet
 from ..fs.isolation import StrPath, isolated
 from ..progress import Progress, silent
+from ..sql.checksums import seal
 from ..sql.connections import open_for_writing
 from ..sql.copying import overwrite, snapshot
 from ..sql.diagnosis import check_store
 from ..sql.reading import require_plain_files
 from ..text import command
+from .kinship import are_kin, columns_of
 
 
 @dataclass(frozen=True)
@@ -33,19 +37,32 @@ class Restoration:
     quarantined: tuple[Path, ...]
     skipped: tuple[str, ...]
     """Why each newer backup was passed over."""
+    notes: tuple[str, ...] = ()
 
 
 @isolated
 @explained()
 def restore_backup(
-    path: StrPath, /, *, backup: StrPath | None = None, progress: Progress = silent
+    path: StrPath,
+    /,
+    *,
+    backup: StrPath | None = None,
+    progress: Progress = silent,
+    force: bool = False,
 ) -> Restoration:
-    """Verify a backup, by default the newest good one, quarantine the store and replace it."""
+    """Verify a backup, by default the newest good one, quarantine the store and replace it.
+
+    `backup` may be a plain database, or a folder of backups. Without `force`, it must be a state
+    of this store, and not another app's.
+    """
     live = FileSet(Path(os.path.realpath(path)))
     store = live.main
-    choices = [Path(backup).absolute()] if backup else [b.path for b in list_backups(store)]
+    named = Path(backup).absolute() if backup else None
+    listed = [] if named and not named.is_dir() else list_backups(store, folder=named)
+    choices = [named] if named and not named.is_dir() else [b.path for b in listed]
     if not choices:
-        raise StoremendError(f"there is no backup of {store}", "storemend backup list")
+        elsewhere = command("storemend", "backup", "list", *(("--in", named) if named else ()))
+        raise StoremendError(f"there is no backup of {store}", elsewhere)
     require_plain_files(live)
     require_writable(store.parent)
     files.make_folder(store.parent)
@@ -54,6 +71,9 @@ def restore_backup(
         finish_swap(record)
         require_unused(live)
         chosen, skipped = _unpack_first_good(choices, plain, progress)
+        if not force and not listed:
+            _require_kin(live, chosen, plain)
+        seal(plain)
         earlier = record.latest.files(store).present() if record.latest else []
         for model in (*live.present(), *earlier)[:1]:
             copy_access(model, plain)
@@ -66,7 +86,30 @@ def restore_backup(
             history[-1] = replace(history[-1], by="restore")
         history += [new] if live.present() else []
         quarantined = swap(record, new.files(store).suffix, FileSet(plain), history)
-    return Restoration(store, chosen, tuple(quarantined), skipped)
+    return Restoration(store, chosen, tuple(quarantined), skipped, _fuller(store, chosen, listed))
+
+
+def _require_kin(live: FileSet, chosen: Path, plain: Path) -> None:
+    store, made = live.main, read_backup(chosen)
+    if made and made.store == store:
+        return
+    named_alike = FileSet.of(chosen).original == store
+    if not are_kin(columns_of(store), columns_of(plain), named_alike=named_alike):
+        raise StoremendError(
+            f"{chosen} is another database than {store}: their tables have little in common. "
+            "Only --force replaces a store with it",
+            f"To see the store's own backups: {command('storemend', 'backup', 'list', store)}",
+        )
+
+
+def _fuller(store: Path, chosen: Path, listed: list[Backup]) -> tuple[str, ...]:
+    """The newest backup may be of a store that had just been wiped."""
+    for position, restored in enumerate(listed):
+        if restored.path == chosen:
+            for older, why in fuller_than(restored, listed[position + 1 :]):
+                merge = command("storemend", "merge", older.path, "--into", store)
+                return (f"the backup of {older.created[:10]} holds far more ({why}): {merge}",)
+    return ()
 
 
 def _unpack_first_good(

@@ -42,6 +42,7 @@ def snapshot(store: Path, empty: Path, progress: Progress, *, force: bool = Fals
                 reading_in_turn(store) if has_writer else reading(store) as source,
                 closing(open_for_writing(empty)) as target,
             ):
+                source.pragma("schema_version")  # The copy would not say what is wrong.
                 target.execute("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF").fetchall()
                 copy_pages(source, target, progress)
         except (StoreChangingError, apsw.BusyError):

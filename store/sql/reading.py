@@ -165,13 +165,16 @@ def _try_again_soon(tries: int) -> bool:
 def _open_guarded(
     stack: ExitStack, files: FileSet, locking: bool, roll_back: bool
 ) -> apsw.Connection:
-    from .guard_vfs import guard_vfs
+    from .guard_vfs import locking_vfs, unlocked_vfs
 
-    vfs = stack.enter_context(guard_vfs(files, locking=locking, roll_back=roll_back))
     if locking:
+        # apsw cannot hand a name that is not text to a file system of ours.
+        is_text = str(files.main).isprintable()
+        vfs = stack.enter_context(locking_vfs()) if is_text else system.VFS
         address, flags = uri(files.main, vfs=vfs, readonly_shm=1), READ_ONLY
     else:
-        address, flags = uri(files.main, vfs=vfs), READ_WRITE
+        vfs = stack.enter_context(unlocked_vfs(files, roll_back=roll_back))
+        address, flags = f"file:store?vfs={vfs}", READ_WRITE
     db = stack.enter_context(closing(connect(address, flags)))
     db.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
     if not locking:

@@ -54,7 +54,7 @@ def _look(store: FileSet, main: BinaryIO) -> str | None:
     if page_size < 512 or page_size.bit_count() != 1:
         return None
     if size_of(store.wal):
-        from .wal_age import Frames, is_outdated
+        from .outdated.wal_age import Frames, is_outdated
 
         with store.wal.open("rb", buffering=0) as wal:
             frames = Frames(wal)
@@ -67,7 +67,7 @@ def _look(store: FileSet, main: BinaryIO) -> str | None:
     # SQLite goes by the file's length unless the two counters agree.
     if not 0 < pages < file_bytes // page_size or header[24:28] != header[92:96]:
         return None
-    from . import overhang
+    from .outdated import overhang
 
     if beyond := overhang.last_rows(main, page_size, header[20], pages):
         with reading(store.main, may_delay_writer=False) as db:

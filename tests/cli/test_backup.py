@@ -24,7 +24,12 @@ from tests.support import NOBODY, as_nobody, contents, next_action, paste, snaps
 TRANSFERS = """
 while True:
     db.execute("BEGIN IMMEDIATE; UPDATE a SET n = n - 1; UPDATE b SET n = n + 1; COMMIT")
-    time.sleep(0.002)"""
+    time.sleep(0.0005)"""
+COMING_AND_GOING = (
+    TRANSFERS
+    + """
+    db.close(); db = apsw.Connection(sys.argv[1]); db.set_busy_timeout(5000)"""
+)
 
 
 def test_a_backup_is_private_plain_zstd_and_holds_the_wal(tmp_path, monkeypatch):
@@ -42,12 +47,20 @@ def test_a_backup_is_private_plain_zstd_and_holds_the_wal(tmp_path, monkeypatch)
     assert packed.name in storemend("backup", "list", store).out
 
 
-@pytest.mark.parametrize("mode", ["WAL", "DELETE"])
-def test_a_store_that_is_being_written_gives_a_consistent_backup(tmp_path, mode):
+@pytest.mark.parametrize(
+    ("mode", "writer"),
+    [
+        *((mode, TRANSFERS) for mode in ("WAL", "DELETE", "TRUNCATE", "PERSIST", "MEMORY", "OFF")),
+        *((mode, COMING_AND_GOING) for mode in ("WAL", "DELETE")),
+    ],
+    ids=lambda value: value if value.isupper() else len(value),
+)
+def test_a_store_that_is_being_written_gives_a_consistent_backup(tmp_path, mode, writer):
     tables = "CREATE TABLE a AS SELECT 0 AS n; CREATE TABLE b AS SELECT 0 AS n"
-    store = make(tmp_path / "store.db", f"PRAGMA journal_mode={mode}; {NOTES} {tables}")
-    with app_running(store, "PRAGMA synchronous=OFF", TRANSFERS) as app:
-        assert all(storemend("backup", "create", store).code == 0 for _ in range(4))
+    store = make(tmp_path / "store.db", f"{NOTES} {tables}; CREATE TABLE c AS SELECT zeroblob(4e6)")
+    with app_running(store, f"PRAGMA journal_mode={mode}; PRAGMA synchronous=OFF", writer) as app:
+        for _ in range(3):
+            assert (result := storemend("backup", "create", store)).code == 0, result.out
         assert app.poll() is None
     totals = set()
     for backup in list_backups(store):
@@ -99,7 +112,7 @@ def test_a_backup_of_format_version_1_is_read(tmp_path):
     store = make(tmp_path / "store.db")
     storemend("backup", "create", store)
     (manifest,) = list_backups(store)[0].path.parent.glob("*.json")
-    assert json.loads(manifest.read_text()).keys() == {
+    assert json.loads(manifest.read_text()).keys() >= {
         *("format_version", "created", "store", "reason", "bytes", "sha256", "compressed_bytes"),
         *("compressed_sha256", "unfinished_migration", "user_version", "application_id"),
         *("wal_mode", "schema"),

@@ -12,6 +12,8 @@ from typing import NamedTuple
 import pytest
 
 from corpora.truth import Truth
+from storemend.store import list_backups
+from storemend.store.backup.unpacking import reads_back
 from tests.faults import FAULTS, assert_durable_order, at_step, steps_of, with_fault
 from tests.stores import NOTES, NUMBERS, all_rows, app_running, make, query, ruin_header, zero_pages
 from tests.support import STOREMEND, as_nobody, contents, snapshot, storemend
@@ -51,6 +53,14 @@ def backed_up():
     make(STORE, "DELETE FROM notes WHERE id > 9", keep_wal=True)
 
 
+def with_increments():
+    """The next backup makes one increment useless, and leaves two files as its bases."""
+    for day in range(3):
+        make(with_wal() if not day else STORE, f"PRAGMA user_version={day + 1}", keep_wal=True)
+        storemend("backup", "create", STORE, "--incremental", "--to", "disk")
+    make(STORE, "DELETE FROM notes WHERE id = 9", keep_wal=True)
+
+
 def two_stores():
     make("old.db", NOTES.replace("private", "older"))
     with_wal()
@@ -80,6 +90,7 @@ SCENES = {
     "undo": Scene(repaired, f"undo {STORE}"),
     "salvage": Scene(damaged, f"salvage {STORE} -o app/out.db"),
     "backup": Scene(backed_up, f"backup create {STORE} --keep 1"),
+    "increment": Scene(with_increments, f"backup create {STORE} --incremental --keep 1 --to disk"),
     "restore": Scene(backed_up, f"backup restore {STORE}"),
     "compact": Scene(backed_up, f"compact {STORE}", in_place=True),
     "merge": Scene(two_stores, f"merge old.db --into {STORE}", in_place=True),
@@ -97,6 +108,7 @@ def outcome():
         query(result, "SELECT * FROM notes WHERE id"),
         query(result, "PRAGMA user_version"),
         newest,
+        [backup.sha256 for backup in list_backups(STORE) if backup.spared or backup.incremental],
     )
 
 
@@ -143,6 +155,7 @@ def test_a_fault_at_any_step_loses_nothing_and_the_next_run_finishes(rewind, nam
             step
         )
         assert Path(STORE).exists() or not Path(f"{STORE}-wal").exists(), step
+        assert all(reads_back(backup.path) for backup in list_backups(STORE)), step
         again = storemend(*words.split())
         assert again.code == 0 or (name == "salvage" and "exists" in again.err), (step, again)
         assert outcome() == expected, step

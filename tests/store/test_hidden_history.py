@@ -11,7 +11,7 @@ import pytest
 
 from storemend.store import StoreCorruptError, check_store, guarded_migration, list_backups
 from storemend.store.fs.fileset import FileSet
-from storemend.store.sql.overhang import Reach, Row, is_live
+from storemend.store.sql.outdated.overhang import Reach, Row, is_live
 from storemend.store.sql.wal_guard import hidden_history
 from tests.odd_stores import chat, opened, outdated_wal, said, stale_header, talk
 from tests.stores import make, overwrite

@@ -14,12 +14,12 @@ from typing import BinaryIO, NamedTuple
 
 import apsw
 
-from ..fileformat.pages import TABLE_LEAF, Format
-from ..fileformat.wal import FRAME_HEADER_SIZE, HEADER_SIZE
-from ..fs.fileset import FileSet
-from ..fs.system import read_at
-from .connections import READ_ONLY, connect, uri
-from .reading import first_commit, reading
+from ...fileformat.pages import TABLE_LEAF, Format
+from ...fileformat.wal import FRAME_HEADER_SIZE, HEADER_SIZE
+from ...fs.fileset import FileSet
+from ...fs.system import read_at
+from ..connections import READ_ONLY, connect, uri
+from ..reading import first_commit, reading
 
 _PAGES_COMPARED = 400
 _TELLING_BYTES = 24  # A shorter row may well be written twice.
@@ -165,7 +165,7 @@ def _rows_added(layout: Format, frames: Frames, page: int) -> list[bytes]:
 
 def _is_whole_alone(store: FileSet) -> bool:
     """A power cut can leave any part of a checkpoint, but hardly a sound database."""
-    from . import integrity
+    from .. import integrity
 
     with (
         suppress(apsw.Error, *integrity.DAMAGE),

@@ -9,10 +9,10 @@ from typing import BinaryIO, NamedTuple
 
 import apsw
 
-from ..fileformat.pages import Format, is_leaf
-from ..fs.system import read_at
-from ..text import identifier
-from .connections import rows
+from ...fileformat.pages import Format, is_leaf
+from ...fs.system import read_at
+from ...text import identifier
+from ..connections import rows
 
 _PAGES_SAMPLED = 2000
 _LEAST_CHUNK = 2**15

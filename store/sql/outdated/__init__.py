@@ -1,0 +1,1 @@
+"""Signs that a WAL or a header is older than the pages that it speaks for."""
