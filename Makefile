@@ -32,6 +32,7 @@ soak: $(READY)
 
 bench: $(READY)
 	$(BIN)/python -m corpora.bench_salvage $(if $(SQLITE3),--sqlite3 '$(SQLITE3)')
+	$(BIN)/python -m corpora.bench_backups
 	$(BIN)/python -m corpora.bench_import
 	$(BIN)/python -m corpora.bench_recovery
 

@@ -16,14 +16,25 @@ def move_home(monkeypatch, folder):
         monkeypatch.setenv(name, str(folder))
 
 
+@pytest.fixture(scope="session")
+def no_schedulers(tmp_path_factory):
+    """A folder of programs that fail in the place of the real ones."""
+    folder = tmp_path_factory.mktemp("schedulers")
+    for program in ("systemctl", "crontab", "launchctl", "schtasks.bat"):
+        (folder / program).write_text("exit 1" if "." in program else "#!/bin/sh\nexit 1\n")
+        (folder / program).chmod(0o755)
+    return folder
+
+
 @pytest.fixture(autouse=True)
-def home(tmp_path_factory, monkeypatch):
-    """No test sees the real home folder, or runs in the checkout."""
+def home(tmp_path_factory, monkeypatch, no_schedulers):
+    """No test sees the real home folder or scheduler, or runs in the checkout."""
     folder = tmp_path_factory.mktemp("home")
     for name in list(os.environ):
         if not name.startswith(KEPT):
             monkeypatch.delenv(name)
     move_home(monkeypatch, folder)
+    monkeypatch.setenv("PATH", str(no_schedulers), prepend=os.pathsep)
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(folder.parent))
     monkeypatch.chdir(tmp_path_factory.mktemp("workspace"))
     return folder
