@@ -31,7 +31,8 @@ class Unknown(App):
 
     def witnesses_in(self, t: Tables) -> tuple[str, ...]:
         sizes = {heading.id: heading.message_count for heading in self.headings(t)}
-        return (max(sizes, key=lambda table: sizes[table]),) if sizes else ()
+        largest = sorted(sizes, key=lambda table: sizes[table])[-1:]
+        return (*largest, *(self.conversation_key(t) or ())[:1])
 
     def headings(self, t: Tables) -> Iterator[Heading]:
         for table in t.names():

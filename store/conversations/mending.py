@@ -35,6 +35,7 @@ class Mending(Tables):
         super().__init__(db, store)
         self._evidence, self._set_aside = evidence, set_aside
         self._damaged = {name.lower() for name in evidence.damaged}
+        self._hit = frozenset(self._damaged)
         self._changes_before = db.total_changes()
         self.changed_rows = 0
         self.for_app = for_app
@@ -51,6 +52,9 @@ class Mending(Tables):
         """Whether the app, in filling them, loses something that is no message."""
         self.unfinished = False
         """Whether a step failed, so that the counts are not to be trusted."""
+        self.wordless = 0
+        """How many lost rows of the table of messages are known to have held none."""
+        self._garbled: dict[str, list[Remnant]] = defaultdict(list)
         self.needs: list[str] = []
         """What only a fresh store of the app can supply."""
         self.notes: list[str] = []
@@ -60,14 +64,18 @@ class Mending(Tables):
 
     def may_lack(self, table: str, **values: Any) -> bool:
         """False if the row was deleted, or never there."""
-        return self.is_damaged(table) and self._evidence.may_lack(table, values)
+        if any(values.items() <= remnant.values.items() for remnant in self._garbled[table]):
+            return True
+        return table.lower() in self._hit and self._evidence.may_lack(table, values)
 
     def remnants(self, table: str) -> list[Remnant]:
         """Those whose rowid is still free."""
         if not self.is_damaged(table) or not self.has(table):
             return []
         taken = f"SELECT 1 FROM {identifier(table)} WHERE rowid = ?"
-        found = self._evidence.remnants(table)
+        found = self._garbled[table] + (
+            self._evidence.remnants(table) if table.lower() in self._hit else []
+        )
         return [r for r in found if r.rowid is None or not self.first(taken, r.rowid)]
 
     def remnants_by(self, table: str, column: str) -> dict[Any, Remnant]:
@@ -104,6 +112,18 @@ class Mending(Tables):
         for remnant in self.remnants(table):
             if remnant.values.keys() >= set(self.columns(table)):
                 self.put(table, remnant.values)
+
+    def take_invalid_json(self, table: str, column: str) -> None:
+        """SQLite cannot see noise in a text, but the app fails on it. Such a row counts as cut."""
+        invalid = f"{column} NOT NULL AND NOT json_valid({column})"
+        for row in list(
+            self.select(f"SELECT rowid AS storemend_rowid, * FROM {table} WHERE {invalid}")
+        ):
+            rowid, start = row.pop("storemend_rowid"), row.pop(column)
+            self._garbled[table].append(Remnant(rowid, row, {column: start}))
+        if self._garbled[table]:
+            self._set_aside(self.db, table, f"its {column} is not JSON", invalid)
+            self._damaged.add(table.lower())
 
     def remove_orphans(self) -> None:
         """For an app that refuses them. A link that may be empty is cleared, others go aside."""

@@ -59,7 +59,11 @@ class Mender:
                 harm |= {"history", *["uncounted"] * (table.lost is None)}
             elif table.name not in made_good and not table.name.startswith("sqlite_"):
                 harm.add("other")
-        counted = sum(fates.total() for fates in self.done.fates.values()) if self.done else 0
+        counted = (
+            self.done.wordless + sum(fates.total() for fates in self.done.fates.values())
+            if self.done
+            else 0
+        )
         words = (t for t in salvage.tables if t.name in history[:1] and t.name not in made_good)
         unfinished = self.done and self.done.unfinished
         if unfinished or any((table.lost or 0) + table.set_aside > counted for table in words):

@@ -37,7 +37,7 @@ def test_old_and_new_history_end_in_one_store_once_and_undo_parts_them(home, app
     "name", ["{}.bak", "{}.old", "{}.zeroed-1-2.bak", "{}.retired-wal-5/state.db"]
 )
 def test_the_old_store_is_found_by_any_name_and_needs_no_schema(home, name):
-    store, old, everything = started_afresh(
+    store, _, everything = started_afresh(
         home, HERMES, name, lambda p: overwrite(p, 0, bytes(1024))
     )
     assert name.format("state.db") in storemend("doctor").out

@@ -242,7 +242,8 @@ def test_an_unknown_store_gets_its_parents_and_its_searched_rows():
     store = make(
         Path("app.db"),
         """PRAGMA page_size = 1024;
-        CREATE TABLE chats(id INTEGER PRIMARY KEY, title TEXT NOT NULL, created_at INTEGER NOT NULL);
+        CREATE TABLE chats(id INTEGER PRIMARY KEY, title TEXT NOT NULL,
+          created_at INTEGER NOT NULL);
         CREATE TABLE lines(id INTEGER PRIMARY KEY, chat REFERENCES chats, body TEXT, time INTEGER);
         CREATE INDEX by_chat ON lines(chat, time);
         CREATE VIRTUAL TABLE search USING fts5(body);

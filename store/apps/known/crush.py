@@ -21,8 +21,7 @@ class Crush(App):
     stores = ("crush.db",)
 
     signature = ("sessions.parent_session_id", "sessions.title", "messages.parts")
-    history = ("messages", "sessions")
-    witnesses = ("messages",)
+    history = witnesses = ("messages", "sessions")
     ledger = Ledger("goose_db_version", "version_id")
     layout = Layout(
         "sessions",

@@ -17,8 +17,7 @@ class Goose(App):
 
     signature = ("sessions.working_dir", "messages.content_json")
     reuses_ids = True
-    history = ("messages", "sessions")
-    witnesses = ("messages",)
+    history = witnesses = ("messages", "sessions")
     ledger = Ledger("schema_version", "version", rest={})
     layout = Layout(
         "sessions",

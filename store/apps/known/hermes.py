@@ -45,8 +45,7 @@ class Hermes(App):
         "messages.tool_calls",
         "messages.timestamp",
     )
-    history = ("messages", "sessions")
-    witnesses = ("messages",)
+    history = witnesses = ("messages", "sessions")
     ledger = Ledger("schema_version", "version", needed=False)
     layout = Layout("sessions", ("title",), "started_at", "ended_at", time="timestamp")
 

@@ -44,7 +44,7 @@ class Llm(App):
     signature = ("_llm_migrations.name", "responses.prompt")
     ledger = Ledger("_llm_migrations", "name", rest={})
     history = ("parts", "messages", "turns", "threads", "responses", "conversations")
-    witnesses = ("turns", "responses")
+    witnesses = ("turns", "responses", "threads", "conversations")
 
     def headings(self, t: Tables) -> Iterator[Heading]:
         turns = [f"SELECT {_OLD_ID} AS id, datetime_utc FROM responses WHERE {_only_old(t)}"]

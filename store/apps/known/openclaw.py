@@ -63,7 +63,7 @@ class OpenClaw(App):
         "sessions",
         "session_entries",
     )
-    witnesses = (_EVENTS,)
+    witnesses = (_EVENTS, "session_windows", "sessions")
 
     def configured(self, folder: Path) -> Iterator[Path]:
         with suppress(OSError):  # Parsing JSON5 would take longer than all of a healthy check.
@@ -112,6 +112,7 @@ class OpenClaw(App):
 
     def mend(self, m: Mending) -> None:
         _mend_version(m)
+        m.take_invalid_json(_EVENTS, "event_json")
         if m.is_damaged(_IDENTITIES):
             _restore_identities(m)
         guessed = _identify_lost_events(m) if m.is_damaged(_EVENTS) else set()
@@ -333,6 +334,7 @@ def _restore_events(m: Mending, guessed: set[tuple[str, int]]) -> set[str]:
                 and "message" in event
             ):
                 m.count(session, fate)
+            m.wordless += "message" not in event
             m.run(
                 f"UPDATE {_IDENTITIES} SET event_type = ?, parent_id = ?, created_at = ?"
                 " WHERE session_id = ? AND seq = ?",

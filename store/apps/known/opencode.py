@@ -40,7 +40,7 @@ class Opencode(App):
 
     signature = ("session.directory", "message.data", "part.message_id")
     history = ("part", "message", "session", "project")
-    witnesses = ("message",)
+    witnesses = ("message", "session")
     ledger = Ledger("migration", "id", "coalesce(time_completed, 0) = 0", {"time_completed": 1})
     layout = Layout(
         "session", ("title",), "time_created", "time_updated", "message", order="time_created, id"
@@ -65,6 +65,8 @@ class Opencode(App):
             yield as_text(row["session_id"]), _message(row, [row["part"]])
 
     def mend(self, m: Mending) -> None:
+        for table in ("message", "part"):
+            m.take_invalid_json(table, "data")
         if m.has("event"):
             _replay(m)
         if m.is_damaged("part"):
@@ -124,6 +126,8 @@ def _replay(m: Mending) -> None:
                 row = _session_row(whole) if table == "session" else _row(whole)
                 if m.put(table, row) and whole.get("type") == "text":
                     m.count(row["session_id"], _EVENT_LOG)
+                elif table == "part":
+                    m.wordless += 1
 
 
 def _was_removed(m: Mending, event: Row) -> bool:
