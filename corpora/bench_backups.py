@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 
 import apsw
@@ -17,7 +18,7 @@ import apsw
 from .stores import SHAPES, Writer
 
 STOREMEND = str(Path(sys.executable).with_name("storemend"))
-STORE, GROWTH = Path("store.db"), 0.005
+STORE, GROWTH, SESSIONS = Path("store.db"), 0.005, count(1)
 # A child's peak memory starts at its parent's, so a small process does the measuring.
 _MEASURE = """import resource, subprocess, sys, time
 began = time.perf_counter()
@@ -33,16 +34,15 @@ def measure(*words):
     return wall, cpu, peak / (1e6 if sys.platform == "darwin" else 1e3)
 
 
-def grow(shape, writer, sessions, size):
-    """Returns the number of sessions once the store has that size."""
+def grow(shape, writer, size):
     with closing(apsw.Connection(str(STORE))) as db:
         db.execute("PRAGMA synchronous=OFF; PRAGMA cache_size=-500000")
-        if not sessions:
+        if not db.pragma("page_count"):
             db.execute(shape.schema).fetchall()
-        with db:
-            while db.pragma("page_count") * db.pragma("page_size") < size:
-                shape.add_session(db, writer, sessions := sessions + 1)
-    return sessions
+        while (lacking := size - db.pragma("page_count") * db.pragma("page_size")) > 0:
+            with db:  # A full-text index grows only at a commit, so those come sooner near the end.
+                for _ in range(1 + int(lacking) // 500_000):
+                    shape.add_session(db, writer, next(SESSIONS))
 
 
 def digest(path):
@@ -66,9 +66,9 @@ def restores_exactly(backup, expected):
 
 
 def bench(name, size, days, compare_every):
-    writer, sessions, digests, ratios, peak = Writer(1), 0, [], [], 0
+    writer, digests, ratios, peak = Writer(1), [], [], 0
     for day in range(days):
-        sessions = grow(SHAPES[name], writer, sessions, size * (1 + GROWTH) ** day)
+        grow(SHAPES[name], writer, STORE.stat().st_size * (1 + GROWTH) if day else size)
         digests.append(digest(STORE))
         wall, cpu, memory = measure("backup", "create", STORE, "--incremental", "--to", "daily")
         peak = max(peak, memory)

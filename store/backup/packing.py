@@ -9,7 +9,7 @@ from __future__ import annotations
 import hashlib
 import re
 import struct
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -20,14 +20,14 @@ from .backup_records import DATA_ENDINGS, INCREMENT_MAGIC, stamp_of
 
 BLOCK, PIECE = 2**20, 2**12
 _VERSION = 1
-_LEVEL = 6
 # Both are zstd's skippable frames: a magic number, a length, and then these fields.
 _HEAD = struct.Struct("<4sIHHQ23s")  # Version, generation, the database's size, the base's stamp.
 _RECORD = struct.Struct("<4sII32sI")  # Block, its changed pieces, the length of the next frame.
 _END = 0xFFFFFFFF  # In place of a block's number; the database's SHA-256 stands for the pieces.
 _STAMP = re.compile(rb"\d{8}T\d{6}\.\d{6}Z")
 
-Blocks = Generator[bytes, None, None]
+Blocks = Generator[bytearray, None, None]
+"""Each link of a chain changes them in place: copies would take most of the time."""
 
 
 class DamagedError(Exception):
@@ -66,14 +66,6 @@ def lineage(path: Path) -> list[Link]:
     return links
 
 
-def base_generation(generation: int) -> int:
-    """The number without its lowest bit, so that every other increment is the base of none.
-
-    One damaged file then costs few backups, and a restore reads few files.
-    """
-    return generation & (generation - 1)
-
-
 def blocks(links: list[Link], *, checked: bool = True) -> Blocks:
     """The database of the first link. `checked` compares an increment's hash at the end."""
     try:
@@ -87,33 +79,35 @@ def blocks(links: list[Link], *, checked: bool = True) -> Blocks:
         raise DamagedError(f"{links[0].path.name} cannot be unpacked ({error})") from None
 
 
-def _whole(file: BinaryIO) -> Iterator[bytes]:
+def _whole(file: BinaryIO) -> Blocks:
     left = zstandard.frame_content_size(file.read(18))
     file.seek(0)
     with zstandard.ZstdDecompressor().stream_reader(file, closefd=False) as reader:
         while block := reader.read(BLOCK):
             left -= len(block)
-            yield block
+            yield bytearray(block)
     if left > 0:
         raise zstandard.ZstdError("it is cut short")
 
 
-def _dictionary(old: bytes, starts: list[int]) -> zstandard.ZstdCompressionDict | None:
+def _dictionary(old: bytearray, starts: list[int]) -> zstandard.ZstdCompressionDict | None:
     """A page mostly changes a little, so its earlier bytes foretell it."""
-    content = b"".join(old[at : at + PIECE] for at in starts)
+    with memoryview(old) as view:
+        content = b"".join([view[at : at + PIECE] for at in starts])
     raw = zstandard.DICT_TYPE_RAWCONTENT
     return zstandard.ZstdCompressionDict(content, dict_type=raw) if content else None
 
 
-def _patched(file: BinaryIO, link: Link, base: Iterator[bytes], checked: bool) -> Iterator[bytes]:
+def _patched(file: BinaryIO, link: Link, base: Blocks, checked: bool) -> Blocks:
     file.seek(_HEAD.size)
     digest, (_, _, due, pieces, length) = hashlib.sha256(), _RECORD.unpack(file.read(_RECORD.size))
     for number, start in enumerate(range(0, link.size, BLOCK)):
-        block, size = next(base, b""), min(BLOCK, link.size - start)
+        block, size = next(base, bytearray()), min(BLOCK, link.size - start)
         if number == due:
-            block = _patch(block, size, int.from_bytes(pieces), file.read(min(length, 2 * BLOCK)))
+            _patch(block, size, int.from_bytes(pieces), file.read(min(length, 2 * BLOCK)))
             _, _, due, pieces, length = _RECORD.unpack(file.read(_RECORD.size))
-        if len(block := block[:size]) < size:
+        del block[size:]
+        if len(block) < size:
             raise zstandard.ZstdError("a part is missing")
         if checked:
             digest.update(block)
@@ -122,15 +116,13 @@ def _patched(file: BinaryIO, link: Link, base: Iterator[bytes], checked: bool) -
         raise DamagedError(f"{link.path.name} does not give the database that was saved")
 
 
-def _patch(old: bytes, size: int, pieces: int, frame: bytes) -> bytes:
-    starts = [at for at in range(0, size, PIECE) if pieces >> at // PIECE & 1]
+def _patch(block: bytearray, size: int, pieces: int, frame: bytes) -> None:
+    starts = [one.start() * PIECE for one in re.finditer("1", f"{pieces:b}"[::-1])]
     if not 0 < zstandard.frame_content_size(frame) <= size:
         raise zstandard.ZstdError("a part has the wrong size")
-    changed = zstandard.ZstdDecompressor(_dictionary(old, starts)).decompress(frame)
-    block = bytearray(old[:size].ljust(size, b"\0"))
+    changed = memoryview(zstandard.ZstdDecompressor(_dictionary(block, starts)).decompress(frame))
     for n, at in enumerate(starts):
         block[at : at + PIECE] = changed[n * PIECE : (n + 1) * PIECE]
-    return bytes(block)
 
 
 def write_full(new: Iterable[bytes], size: int, target: BinaryIO) -> None:
@@ -148,7 +140,7 @@ def write_increment(
     target.write(_HEAD.pack(INCREMENT_MAGIC, _HEAD.size - 8, *fields))
     with closing(blocks(base, checked=False)) as earlier:
         for number, block in enumerate(new):
-            if block != (old := next(earlier, b""))[: len(block)]:
+            if block != (old := next(earlier, bytearray()))[: len(block)]:
                 pieces, frame = _difference(old, block)
                 target.write(_record(number, pieces.to_bytes(32), len(frame)) + frame)
             if target.tell() > most:
@@ -163,8 +155,8 @@ def _record(block: int, pieces: bytes, length: int) -> bytes:
     return _RECORD.pack(INCREMENT_MAGIC, _RECORD.size - 8, block, pieces, length)
 
 
-def _difference(old: bytes, new: bytes) -> tuple[int, bytes]:
+def _difference(old: bytearray, new: bytes) -> tuple[int, bytes]:
     starts = [n for n in range(0, len(new), PIECE) if new[n : n + PIECE] != old[n : n + PIECE]]
-    compressor = zstandard.ZstdCompressor(_LEVEL, _dictionary(old, starts), write_checksum=True)
+    compressor = zstandard.ZstdCompressor(dict_data=_dictionary(old, starts), write_checksum=True)
     frame = compressor.compress(b"".join(new[at : at + PIECE] for at in starts))
     return sum(1 << at // PIECE for at in starts), frame

@@ -24,7 +24,8 @@ from .backup_records import FULL, INCREMENT, Backup
 from .unpacking import fault_of, reads_back
 
 # All increments fall with their full backup, so a series ends after about a month of days.
-_SERIES = 32
+_SERIES, _STRIDE = 32, 4
+_CHEAP_SHARE = 0.03  # With the strides, twenty such days then take less than a full backup.
 _SMALL = 2**16
 
 
@@ -118,13 +119,22 @@ def _pack_increment(
     links = packing.lineage(newest.path)
     if (generation := links[0].generation + 1) >= _SERIES:
         return False
-    base = [link for link in links if link.generation <= packing.base_generation(generation)]
-    *increments, full = (link.path.stat().st_size for link in base)
-    most = max(full // 2, _SMALL) - sum(increments)
+    latest, full = (link.path.stat().st_size for link in (links[0], links[-1]))
+    below = base_generation(generation, latest, full)
+    base, most = [link for link in links if link.generation <= below], max(full // 2, _SMALL)
     link = packing.Link(packed, generation, plain.stat().st_size)
     blocks = chunks(plain, "Comparing", progress, packing.BLOCK)
     with packed.open("wb") as target, closing(blocks):
         return packing.write_increment(blocks, link, sha256, base, target, most)
+
+
+def base_generation(generation: int, latest_bytes: int, full_bytes: int) -> int:
+    """Every fourth builds on the fourth before it, and so outlives damage to the three between.
+
+    That stores their changes again, so it is left out where they are large.
+    """
+    cheap = latest_bytes <= max(full_bytes * _CHEAP_SHARE, _SMALL / 16)
+    return generation - (_STRIDE if cheap and not generation % _STRIDE else 1)
 
 
 def _next_time(folder: Path) -> datetime:

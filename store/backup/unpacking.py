@@ -33,7 +33,7 @@ def _bad(backup: Path, why: object) -> StoreCorruptError:
 
 
 def read_back(
-    path: Path, take: Callable[[bytes], object] = len, progress: Progress = silent
+    path: Path, take: Callable[[bytearray], object] = len, progress: Progress = silent
 ) -> None:
     """Hand each block of its database to `take`. Raises StoreCorruptError if a hash differs."""
     from . import packing
@@ -67,7 +67,7 @@ def _unpack(path: Path, empty: Path, progress: Progress) -> None:
     room = files.free_space(empty.parent)
     with empty.open("wb") as target:
 
-        def write(block: bytes) -> None:
+        def write(block: bytearray) -> None:
             if target.tell() + len(block) > room:  # Without a manifest, its size is unknown.
                 raise NoSpaceError(f"{path} does not fit into {empty.parent}", FREE_SPACE)
             target.write(block)

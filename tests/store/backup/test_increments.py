@@ -77,7 +77,7 @@ def test_an_unchanged_store_adds_nothing_unless_its_backup_has_rotted():
     assert held_by(create_backup(STORE, incremental=True).path) == history
 
 
-@pytest.mark.parametrize(("hit", "lost"), [(1, [1]), (2, [2, 3]), (4, [4, 5, 6, 7]), (7, [7])])
+@pytest.mark.parametrize(("hit", "lost"), [(1, [1, 2, 3]), (3, [3]), (4, [4, 5, 6, 7, 8])])
 @pytest.mark.parametrize("harm", [lambda p: overwrite(p, 120, b"rot"), Path.unlink])
 def test_a_damaged_increment_costs_only_those_that_build_on_it(hit, lost, harm):
     made = days(9)
@@ -86,6 +86,13 @@ def test_a_damaged_increment_costs_only_those_that_build_on_it(hit, lost, harm):
         if backup.path.exists():
             assert held_by(backup.path) in ((None, history) if day in lost else (history,))
     assert not made[hit][0].path.exists() or held_by(made[hit][0].path) is None
+
+
+@pytest.mark.parametrize(
+    ("generation", "latest", "base"), [(3, 1, 2), (8, 20_000, 4), (8, 40_000, 7), (9, 1, 8)]
+)
+def test_changes_are_stored_twice_only_while_they_are_small(generation, latest, base):
+    assert saving.base_generation(generation, latest, 10**6) == base
 
 
 def test_a_lost_manifest_costs_no_backup():
@@ -130,7 +137,7 @@ def test_deleting_old_backups_breaks_no_kept_one_and_frees_their_room(keep, monk
         chat(STORE, 3 if day else 300, tag=f"day {day}")
         made.insert(0, (create_backup(STORE, incremental=True, keep=keep).path, said(STORE)))
         assert [(b.path, held_by(b.path)) for b in list_backups()] == made[:keep]
-    assert len(list(made[0][0].parent.glob("*.[zb][sa]*"))) == {1: 2, 3: 3}[keep]
+    assert len(list(made[0][0].parent.glob("*.[zb][sa]*"))) == 3
     verify_backup(made[0][0])
 
 
