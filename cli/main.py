@@ -23,6 +23,7 @@ COMMANDS = (
     "salvage",
     "merge",
     "backup",
+    "clean",
     "compact",
     "session-sqlite",
     "recovery",

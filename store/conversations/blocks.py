@@ -95,7 +95,9 @@ def _unwrapped(block: Object) -> tuple[str, Object]:
         ((spelling, body),) = block.items()
         return spelling, body if isinstance(body, dict) else {"text": body}
     body = next((block[name] for name in _WRAPPERS if isinstance(block.get(name), dict)), block)
-    return as_text(block.get("type")), body["value"] if at(body, "value", "name") else body
+    return as_text(block.get("type")), body["value"] if isinstance(
+        body.get("value"), dict
+    ) else body
 
 
 def start_of(cut_json: object, field: str) -> str:

@@ -103,6 +103,9 @@ class Mending(Tables):
     def put_message(self, conversation: object, fate: str, table: str, row: Row) -> None:
         self.count(conversation, fate if self.put(table, row) else IS_LOST)
 
+    def set_aside(self, table: str, why: str, where: str) -> int:
+        return self._set_aside(self.db, table, why, where)
+
     def count(self, conversation: object, fate: str, number: int = 1) -> None:
         if number > 0:
             self.fates[str(conversation)][fate] += number
@@ -122,7 +125,7 @@ class Mending(Tables):
             rowid, start = row.pop("storemend_rowid"), row.pop(column)
             self._garbled[table].append(Remnant(rowid, row, {column: start}))
         if self._garbled[table]:
-            self._set_aside(self.db, table, f"its {column} is not JSON", invalid)
+            self.set_aside(table, f"its {column} is not JSON", invalid)
             self._damaged.add(table.lower())
 
     def remove_orphans(self) -> None:
@@ -141,7 +144,7 @@ class Mending(Tables):
                 removed += self.run(f"UPDATE {identifier(table)} SET {cleared} WHERE {orphaned}")
             else:
                 why = f"its row of {key.parent} is lost, and the app refuses orphans"
-                removed += self._set_aside(self.db, table, why, orphaned)
+                removed += self.set_aside(table, why, orphaned)
         return removed
 
     def finish(self) -> None:

@@ -17,6 +17,7 @@ from .shapes import Shape
 Row = dict[str, Value]
 TIME = re.compile(r"(^|_)(time|timestamp|date|created|started|updated|modified)($|_)|_at$|edat$")
 BIRTH = re.compile(r"^(time_)?(created|started)(_?at)?(_ms)?$|^(at|timestamp|datetime_utc)$")
+_CHANGING = re.compile(rf"{TIME.pattern}|status|state|outcome")
 _AT_ONCE = MOST_COLUMNS // 2  # Each column is asked for twice.
 
 
@@ -51,9 +52,16 @@ def digest(row: Row, columns: list[str]) -> bytes:
 
 def is_version_of(row: Row, other: Row, shape: Shape) -> bool:
     """Whether two rows with one integer key are one row, of which the app has changed a flag."""
-    texts = [c for c in shape.columns if isinstance(row[c], bytes) and c not in shape.points_at]
-    if not texts:
-        return False
-    words = max(texts, key=lambda column: len(row[column]))  # type: ignore[arg-type]
+    texts = [
+        column
+        for column in shape.columns
+        if isinstance(row[column], bytes)
+        and other[column] is not None
+        and not _CHANGING.search(column)
+    ]
     fixed = [*shape.points_at.keys() & row.keys(), *filter(BIRTH.search, shape.columns)]
-    return bool(fixed) and all(row[column] == other[column] for column in (words, *fixed))
+    return (
+        bool(set(texts) - set(fixed))
+        and bool(fixed)
+        and all(row[c] == other[c] for c in (*texts, *fixed))
+    )

@@ -100,8 +100,14 @@ def accounted(outcome: Outcome, result: Path, salvages: list[tuple[Salvage, Mend
         restored_from_backup=sum(filled),
         placeholders=dict(+placeholders),
         notes=tuple(dict.fromkeys(notes)),
-        salvages=tuple(salvage for salvage, _ in salvages),
+        salvages=tuple(_as_mended(salvage, outcome.path) for salvage, _ in salvages),
     )
+
+
+def _as_mended(salvage: Salvage, store: Path) -> Salvage:
+    """Without its scratch names, and without the orphans and advice that the mending has met."""
+    tables = tuple(replace(table, orphans=0) for table in salvage.tables)
+    return replace(salvage, output=store, aside=None, tables=tables, next_action=None)
 
 
 def _affected(

@@ -86,7 +86,9 @@ def copies_of(store: Path, others: Sequence[Path] = ()) -> list[Path]:
         if app.could_have(store)
         for path in snapshots_of(store, app)[:1]
     ]
-    found = {*(backup.path for backup in list_backups(store)[:1]), *snapshots, *others}
+    # The newest may be of a store that was wiped already.
+    backups = [backup for n, backup in enumerate(list_backups(store)) if not n or backup.spared][:2]
+    found = {*(backup.path for backup in backups), *snapshots, *others}
     return sorted(found, key=lambda copy: copy.stat().st_mtime, reverse=True)
 
 

@@ -204,6 +204,9 @@ db.execute("PRAGMA journal_mode=WAL; CREATE TABLE started(x)").fetchall(); open(
         f"doctor --deep --json {STORE} app/broken.db",
         "doctor --lint app",
         f"backup list {STORE}",
+        "history list app",
+        f"history search private {STORE}",
+        "repair --dry-run app/old.db",
         f"merge app/old.db --into {STORE} --dry-run",
     ],
 )

@@ -111,6 +111,7 @@ class Llm(App):
             for key, remnant in m.remnants_by(table, "id").items():
                 m.put_placeholder(table, {"id": key, "content": content, **remnant.values})
         if m.has("turns") and m.is_damaged(*_TREE):
+            m.set_aside("messages", "its role is garbled", "role NOT GLOB '[a-z]*'")
             _TreeMender(m).run()
 
     def conversation_key(self, t: Tables) -> tuple[str, str] | None:
@@ -361,8 +362,9 @@ class _TreeMender:
             f"SELECT hash FROM messages AS m WHERE role = 'user' AND hash NOT IN ({_TIPS})"
             " AND NOT EXISTS (SELECT 1 FROM messages WHERE parent_hash = m.hash)"
         ):
-            self._link(answer := _hash(key, "assistant", LOST), key, "assistant")
-            self._put_part(answer, LOST, IS_LOST)
+            if _text(m, key) != LOST:
+                self._link(answer := _hash(key, "assistant", LOST), key, "assistant")
+                self._put_part(answer, LOST, IS_LOST)
         turns = m.select("SELECT parent_message_hash, tip_message_hash FROM turns")
         shown = {row["hash"] for turn in list(turns) for row in _segment(m, turn)}
         for answer in m.values("SELECT hash FROM messages WHERE role = 'assistant' ORDER BY rowid"):
@@ -375,7 +377,7 @@ class _TreeMender:
                 waiting += [row] * (row["role"] == "assistant")
             pairs = ((row["parent_hash"], row["hash"]) for row in waiting)
             said = any(_text(m, key) not in ("", LOST) for pair in pairs for key in pair)
-            if not said and not self._thread_around(answer):
+            if not said and not self._turn_before(answer):
                 continue  # Nothing is left to show, and nowhere to say so.
             for row in reversed(waiting):
                 self._put_turn(None, None, row["parent_hash"], row["hash"])
@@ -385,18 +387,21 @@ class _TreeMender:
         turns = (self.m.first(ending, row["hash"]) for row in _upwards(self.m, key))
         return next(filter(None, turns), {})
 
-    def _thread_around(self, key: Any) -> Any:
-        """The one that goes on from this message, or else the one that leads to it."""
+    def _turn_after(self, key: Any) -> Row:
+        """Or, with no id, the end of a thread."""
         ending = (
-            "SELECT thread_id FROM turns WHERE tip_message_hash = ?1"
-            " UNION ALL SELECT id FROM threads WHERE tip_message_hash = ?1"
+            "SELECT id, thread_id FROM turns WHERE tip_message_hash = ?1"
+            " UNION ALL SELECT NULL, id FROM threads WHERE tip_message_hash = ?1"
         )
-        later = (self.m.first(ending, below) for below in _downwards(self.m, key))
-        return (next(filter(None, later), None) or self._turn_before(key)).get("thread_id")
+        return next(filter(None, (self.m.first(ending, k) for k in _downwards(self.m, key))), {})
 
     def _put_turn(self, key: str | None, thread: Any, question: Any, answer: Any) -> Row:
-        m, before = self.m, self._turn_before(question)
-        thread = thread or self._thread_around(answer) or f"storemend-{answer[-16:]}"
+        m = self.m
+        after, before = self._turn_after(answer), self._turn_before(question)
+        thread = thread or (after or before).get("thread_id") or f"storemend-{answer[-16:]}"
+        # Where its link upwards is lost, it follows the last turn that is not known to be later.
+        earlier = "SELECT * FROM turns WHERE thread_id = ? AND id < ? ORDER BY id DESC"
+        before = before or m.first(earlier, thread, key or after.get("id") or "~")
         # Ids sort by time, and a thread's own comes just before its first turn's.
         key = key or f"{(before.get('id') or thread)[:26]}{m.db.total_changes():09}"
         near = before or m.first("SELECT * FROM turns ORDER BY thread_id = ? DESC, id", thread)

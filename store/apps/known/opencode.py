@@ -166,7 +166,7 @@ def _put_text(m: Mending, part: Row, text: str) -> bool:
     row = {"session_id": message.get("session_id"), "time_created": time, "time_updated": time}
     row |= {"id": f"prt_{part['message_id'][4:]}"} | part
     data = dump({"type": "text", "text": text})
-    return bool(row["session_id"]) and m.put("part", {"data": data} | row)
+    return bool(row["session_id"]) and m.put("part", row | {"data": data})
 
 
 def _mark_lost_parts(m: Mending) -> None:
