@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 
-.PHONY: demo test lint types soak bench interop
+.PHONY: demo test lint types soak bench interop test-browser bench-apps
 
 $(READY): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -33,8 +33,18 @@ soak: $(READY)
 bench: $(READY)
 	$(BIN)/python -m corpora.bench_salvage $(if $(SQLITE3),--sqlite3 '$(SQLITE3)')
 	$(BIN)/python -m corpora.bench_backups
+	$(BIN)/python -m corpora.bench_history
 	$(BIN)/python -m corpora.bench_import
 	$(BIN)/python -m corpora.bench_recovery
 
 interop: $(READY)
 	$(BIN)/python -m corpora.interop
+
+# Needs chromium on the PATH.
+test-browser: $(READY)
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check playwright
+	$(BIN)/python -m corpora.browse
+
+# Installs five real apps. SQLITE3 names a shell with `.recover`, as for `bench`.
+bench-apps: $(READY)
+	$(BIN)/python -m corpora.bench_apps $(if $(SQLITE3),--sqlite3 '$(SQLITE3)')
