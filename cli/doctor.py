@@ -11,6 +11,7 @@ import click
 from ..store.apps import discovery as apps
 from ..store.apps.known import APPS
 from ..store.apps.places import folders_of
+from ..store.apps.services import Services
 from ..store.checks import Check
 from ..store.doctor import doctor
 from ..store.doctor.host_checks import host_checks
@@ -19,6 +20,7 @@ from ..store.text import counted
 from . import session_sqlite
 from .render import doctor_report
 from .render.output import PATH, app_option, json_option, progress, say
+from .restart import restart_option, services_for
 
 
 @click.command("doctor")
@@ -30,6 +32,7 @@ from .render.output import PATH, app_option, json_option, progress, say
 @click.option(
     "--force", is_flag=True, help="With --repair: quarantine even with no room to salvage."
 )
+@restart_option
 @click.option("--lint", is_flag=True, help="Promise to change nothing.")
 @click.option(
     "--non-interactive", is_flag=True, expose_value=False, help="It never prompts anyway."
@@ -53,6 +56,7 @@ def command(
     repair: bool,
     reinstate: bool,
     force: bool,
+    restart: bool,
     lint: bool,
     mode: str | None,
     agent: str | None,
@@ -70,6 +74,8 @@ def command(
         raise click.UsageError("--lint changes nothing, so it cannot go with a flag that does.")
     if reinstate and not repair:
         raise click.UsageError("--reinstate goes with --repair; later, use `storemend reinstate`.")
+    if restart and not repair:
+        raise click.UsageError("--restart goes with --repair.")
     if mode and (paths or app_names or repair or deep):
         raise click.UsageError("--session-sqlite takes no STORE, --app, --deep or --repair.")
     if mode:
@@ -78,19 +84,19 @@ def command(
     if agent or all_agents or index or output:
         raise click.UsageError("That option needs --session-sqlite MODE.")
 
-    with progress() as show:
+    with services_for(restart, changes=repair) as services, progress() as show:
         stores = apps.chosen(paths, app_names)
         checks = []
         for found, diagnosis in zip(stores, doctor.diagnose_all(stores, deep, show), strict=True):
             if repair:
                 checks += doctor.repaired(
-                    found, diagnosis, show, reinstate=reinstate, deep=deep, force=force
+                    found, diagnosis, show, services, reinstate=reinstate, deep=deep, force=force
                 )
             else:
                 checks += doctor.checks_of(found, diagnosis)
         checks = checks or [doctor.none_found(bool(paths), repair)]
         if "openclaw" in app_names or not (paths or app_names):
-            checks += _openclaw_checks(repair, show)
+            checks += _openclaw_checks(repair, show, services)
         if not (paths or app_names):
             from ..recovery.commands.doctor import git_check
 
@@ -100,9 +106,10 @@ def command(
     if failed := sum(not check.ok for check in checks):
         say(f"storemend: {failed} of {counted(len(checks), 'doctor check')} failed", err=True)
         sys.exit(1)
+    sys.exit(0 if services.ok else 1)
 
 
-def _openclaw_checks(fix: bool, show: Progress) -> list[Check]:
+def _openclaw_checks(fix: bool, show: Progress, services: Services) -> list[Check]:
     state = folders_of(APPS["openclaw"])[0]
     if not os.path.isdir(state):
         return []
@@ -110,4 +117,7 @@ def _openclaw_checks(fix: bool, show: Progress) -> list[Check]:
     from ..store.doctor.openclaw_config import config_check
 
     config = config_check(state, fix=fix)
-    return [*([config] if config else []), *migration_checks(fix=fix, progress=show)]
+    return [
+        *([config] if config else []),
+        *migration_checks(fix=fix, progress=show, services=services),
+    ]

@@ -10,11 +10,13 @@ import click
 
 from ..store.apps import discovery
 from ..store.apps.discovery import Found
+from ..store.apps.services import Services
 from ..store.errors import NoSpaceError, StoremendError
 from ..store.fs.fileset import FileSet
 from ..store.progress import Progress
 from .logs import is_verbose, only_looking
 from .render.output import PATH, app_option, json_option, progress
+from .restart import restart_option, services_for
 
 if TYPE_CHECKING:
     from ..store.repair.outcome import Outcome
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     metavar="FOLDER",
     help="If the store's disk is full: work in this folder, and keep the damaged file there.",
 )
+@restart_option
 @json_option
 def command(
     paths: tuple[Path, ...],
@@ -46,6 +49,7 @@ def command(
     dry_run: bool,
     sources: tuple[Path, ...],
     to: Path | None,
+    restart: bool,
     as_json: bool,
 ) -> None:
     """Mend damaged stores, and merge the history that an app left behind when it started afresh.
@@ -70,26 +74,26 @@ def command(
         only_looking()
     run = None if dry_run else Run()
     wishes = Wishes(dry_run, [source.absolute() for source in sources], to, run)
-    with progress() as show:
-        outcomes = [_repair(found, wishes, show) for found in stores]
+    with services_for(restart, changes=not dry_run) as services, progress() as show:
+        outcomes = [_repair(found, wishes, show, services) for found in stores]
     if run:
         run.finish()
     if as_json:
         repair_report.emit(outcomes, dry_run)
     else:
         repair_report.show(outcomes, dry_run, is_verbose())
-    if not all(outcome.ok for outcome in outcomes):
+    if not (services.ok and all(outcome.ok for outcome in outcomes)):
         sys.exit(1)
 
 
-def _repair(found: Found, wishes: Wishes, show: Progress) -> Outcome:
+def _repair(found: Found, wishes: Wishes, show: Progress, services: Services) -> Outcome:
     """One store's failure does not keep the others from their repair."""
     from ..store.custody.elsewhere import way_to_room
     from ..store.repair.outcome import Outcome
     from ..store.repair.whole import repair_whole
 
     try:
-        outcome = repair_whole(found, wishes, show)
+        outcome = services.attempt(found.path, lambda: repair_whole(found, wishes, show))
     except StoremendError as error:
         way_on = error.next_action
         if isinstance(error, NoSpaceError) and not wishes.to:

@@ -58,7 +58,7 @@ def run_mode(
     return CLEAN if report.ok else BLOCKED
 
 
-@click.command("session-sqlite")
+@click.command("session-sqlite", short_help="Move OpenClaw's sessions to SQLite, and back.")
 @click.argument("mode", type=click.Choice(MODES), metavar="MODE")
 @click.option(
     "--state-dir", type=_PATH, help="OpenClaw's state folder [$OPENCLAW_STATE_DIR, ~/.openclaw]."
@@ -83,5 +83,11 @@ def command(mode: str, **options: Any) -> None:
 
     The first three and export change nothing in the state folder. Exits 0 when clean or with
     warnings only, 1 on a blocking issue, and 2 when it could not run.
+
+    \b
+    Examples:
+      storemend session-sqlite dry-run --all-agents
+      storemend session-sqlite import --all-agents
+      storemend session-sqlite export -o downgraded
     """
     sys.exit(run_mode(mode, **options))

@@ -1,4 +1,4 @@
-"""storemend against the real OpenClaw releases: `make interop`. Takes a few minutes.
+"""storemend against the real OpenClaw releases: `make interop`. Takes about half an hour.
 
 python -m corpora.interop [--keep DIR] [STORY...]
 """
@@ -13,12 +13,21 @@ import sys
 import tempfile
 import time
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import apsw
 
-from .interop_openclaw import NEW, OLD, OpenClaw, UnavailableError, install, leave_the_network
+from .interop_openclaw import (
+    EARLIER,
+    NEW,
+    OLD,
+    OpenClaw,
+    UnavailableError,
+    install,
+    leave_the_network,
+)
 from .transcripts import conversation, entry, header, jsonl, line, message, write_sessions
 
 MAIN = "agent:main:main"
@@ -201,10 +210,51 @@ def upgrade_and_downgrade(folder: Path) -> None:
         refuses("import refuses while the old Gateway runs, and names it", exported)
 
 
-def each_restores_the_other(folder: Path) -> None:
-    def legacy_files(state: Path) -> dict[str, bytes]:
-        return {path.name: path.read_bytes() for path in state.glob("agents/main/sessions/*")}
+def legacy_files(state: Path) -> dict[str, bytes]:
+    paths = state.glob("agents/main/sessions/*.json*")
+    return {path.name: path.read_bytes() for path in paths}
 
+
+def there_and_back(release: str, folder: Path, *, version: int = 1) -> None:
+    """With version 8, the database is the one that we write for releases from 2026.10."""
+    state, exported = folder / "state", folder / "exported"
+    write_varied(state, "a")
+    first_index = json.loads(legacy_files(state)["sessions.json"])
+    originals = legacy_files(state)
+    done = succeeds(f"{release}: import", "import", state)
+    if version == 8:
+        (config := state / "openclaw.json").write_text('{meta: {lastTouchedVersion: "2026.10.1"}}')
+        done = succeeds(f"{release}: import again, for a later release", "import", state)
+        config.unlink()
+    expect(f"{release}: it is of version {version}", done["schemaVersionAfter"] == version, done)
+    app = OpenClaw(release, state)
+    fixed = app.run("doctor", "--fix", "--non-interactive")
+    expect(f"{release}: its first doctor --fix passes", not fixed.returncode, fixed.stdout)
+
+    write_varied(state, "b")
+    write_sessions(state, first_index | json.loads(legacy_files(state)["sessions.json"]), {})
+    originals |= legacy_files(state)
+    done = succeeds(f"{release}: import into its own database", "import", state)
+    expect(f"{release}: at version {done['schemaVersionAfter']}", done["schemaVersionAfter"] > 8)
+    with app.serving():
+        for tag, where in (("a", "new"), ("b", "own")):
+            shown, wanted = app.history(f"agent:main:{tag}torn"), counting(f"{tag}torn", 1, 2, 4, 6)
+            expect_text(f"{release}: serves the import into the {where} database", shown, *wanted)
+        expect_text(f"{release}: search finds it", app.search("btorn"), "snippet", "btorn 5")
+        sent = app.say("agent:main:bplain", "and then?")
+        expect_text(f"{release}: a new turn carries it", sent, *counting("bplain"), "and then?")
+        refuses(f"{release}: import refuses while the Gateway runs", state)
+    succeeds(f"{release}: validate", "validate", state)
+    succeeds(f"{release}: export", "export", state, "-o", exported)
+    old = OpenClaw(OLD, exported)
+    with old.serving():
+        shown = old.history("agent:main:bplain")
+        expect_text(f"{release}: the old Gateway serves the export", shown, "bplain 1", "and then?")
+    succeeds(f"{release}: restore", "restore", state)
+    expect(f"{release}: byte for byte", legacy_files(state) == originals, list(legacy_files(state)))
+
+
+def each_restores_the_other(folder: Path) -> None:
     ours, theirs = folder / "ours", folder / "theirs"
     write_varied(ours, "a")
     before = legacy_files(ours)
@@ -281,6 +331,8 @@ STORIES = {
     "gateways": upgrade_and_downgrade,
     "manifests": each_restores_the_other,
     "recovery": recovery,
+    **{release: partial(there_and_back, release) for release in (*EARLIER, NEW)},
+    "version-8": partial(there_and_back, NEW, version=8),
 }
 
 
@@ -290,7 +342,8 @@ def main() -> int:
     parser.add_argument("stories", nargs="*", metavar="STORY", help=" or ".join(STORIES))
     chosen = parser.parse_args()
     try:
-        install(NEW), install(OLD)
+        for release in (OLD, NEW, *(r for r in EARLIER if r in (chosen.stories or EARLIER))):
+            install(release)
     except UnavailableError as error:
         print(f"Nothing was checked: {error}.")
         return 2
@@ -298,7 +351,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         for name in chosen.stories or STORIES:
             STORIES[name]((chosen.keep or Path(scratch)).resolve() / name)
-    print(f"{len(failures)} failed" if failures else f"All hold, with OpenClaw {NEW} and {OLD}.")
+    print(f"{len(failures)} failed" if failures else "All hold.")
     return bool(failures)
 
 

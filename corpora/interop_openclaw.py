@@ -19,6 +19,8 @@ from pathlib import Path
 from typing import Any
 
 NEW, OLD = "2026.9.6", "2026.7.1-2"
+EARLIER = ("2026.8.1", "2026.9.4", "2026.9.5")
+"""Releases with SQLite, before NEW."""
 REPLY = "stand-in reply"
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "storemend-peers"
 _PATH = f"{_CACHE / 'node/bin'}{os.pathsep}{os.environ['PATH']}"
@@ -26,6 +28,7 @@ _SWITCHED_OFF = (
     *("OFFLINE", "NO_AUTO_UPDATE", "NO_RESPAWN", "DISABLE_BONJOUR", "SKIP_CHANNELS", "SKIP_CRON"),
     *("SKIP_GMAIL_WATCHER", "SKIP_CANVAS_HOST"),
 )
+_LOOPBACK = ("127.0.0.1", 0)
 _ISOLATED = "STOREMEND_PEERS_ISOLATED"
 
 
@@ -117,16 +120,17 @@ class OpenClaw:
             "DO_NOT_TRACK": "1",
             **{f"OPENCLAW_{name}": "1" for name in _SWITCHED_OFF},
         }
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self._port = probe.getsockname()[1]
+        # The model's port must not change: some releases keep the first address that they saw.
+        with socket.create_server(_LOOPBACK) as first, socket.create_server(_LOOPBACK) as second:
+            self._port, self._model_port = first.getsockname()[1], second.getsockname()[1]
         self._prompts: list[str] = []
-        self._configure(model_port=self._port)
+        self._configure()
 
-    def _configure(self, model_port: int) -> None:
+    def _configure(self) -> None:
         off = {"enabled": False}
         provider = {
             "api": "openai-completions",
-            "baseUrl": f"http://127.0.0.1:{model_port}/v1",
+            "baseUrl": f"http://127.0.0.1:{self._model_port}/v1",
             "apiKey": "none",
             "models": [{"id": "m", "name": "m", "contextWindow": 200_000, "maxTokens": 500}],
         }
@@ -156,10 +160,10 @@ class OpenClaw:
     @contextmanager
     def serving(self) -> Iterator[None]:
         log = self.beside / "gateway.log"
-        with ThreadingHTTPServer(("127.0.0.1", 0), _Model) as model, log.open("w") as output:
+        address = _LOOPBACK[0], self._model_port
+        with ThreadingHTTPServer(address, _Model) as model, log.open("w") as output:
             model.prompts = self._prompts
             threading.Thread(target=model.serve_forever, daemon=True).start()
-            self._configure(model.server_port)
             words = [*self.program, "gateway", "run"]
             gateway = subprocess.Popen(words, env=self.environment, stdout=output, stderr=output)
             try:

@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..store.apps.known import APPS
+from ..store.apps.known.openclaw.settings import settings_of
+from ..store.apps.places import folders_of
+from ..store.conversations.blocks import at
 from ..store.errors import StoremendError
 from ..store.text import command
 
 INDEX, DATABASE = "sessions.json", "openclaw-agent.sqlite"
 DEFAULT_AGENT = "main"
+_ANY_AGENT = "{agentId}"
 
 
 @dataclass(frozen=True)
@@ -22,7 +30,7 @@ class Target:
     index: Path
     database: Path
     custom: bool = False
-    """Named by `--store`, in a folder that may hold other programs' files."""
+    """Named by `--store` or the config, in a folder that may hold other programs' files."""
 
     @property
     def sessions(self) -> Path:
@@ -73,7 +81,7 @@ def shared_database(state: Path) -> Path:
 
 
 def default_state() -> Path:
-    return given(os.environ.get("OPENCLAW_STATE_DIR") or "~/.openclaw")
+    return real(folders_of(APPS["openclaw"])[0])
 
 
 def agent_target(state: Path, folder_name: str) -> Target:
@@ -94,7 +102,43 @@ def all_targets(state: Path) -> list[Target]:
         state / "sessions" / INDEX,
         agent_target(state, DEFAULT_AGENT).database,
     )
-    return [*targets, top] if top.index.exists() or top.archive.exists() else targets
+    targets += [top] if top.index.exists() or top.archive.exists() else []
+    usual = {real(target.index) for target in targets}
+    return targets + [target for target in _configured(state) if target.index not in usual]
+
+
+def _configured(state: Path) -> Iterator[Target]:
+    """The stores that the config's `session.store` names, where `{agentId}` is any agent."""
+    if "OPENCLAW_CONFIG_PATH" in os.environ and state != default_state():
+        return
+    named = at(settings_of(state), "session", "store")
+    if not isinstance(named, str) or "\0" in named or not named.endswith(".json"):
+        return
+    if (home := os.environ.get("OPENCLAW_HOME")) and named.startswith("~/"):
+        named = home + named[1:]
+    template = str(state / os.path.expanduser(named))
+    for agent in _agents_in(template):
+        index = real(Path(template.replace(_ANY_AGENT, agent)))
+        target = Target(state, agent.lower(), index, _database_of(index), custom=True)
+        if index.is_file() or target.database.is_file():
+            yield target
+
+
+def _agents_in(template: str) -> list[str]:
+    start, marked, rest = template.partition(_ANY_AGENT)
+    if not marked:
+        return [DEFAULT_AGENT]
+    # In a file's name, the ending changes when the store is migrated.
+    end = re.split(r"[/\\]|\.json$", rest)[0]
+    name = re.compile(rf"{re.escape(start)}([\w-]+){re.escape(end)}(\.json|\.sqlite)?")
+    found = map(name.fullmatch, glob.glob(f"{glob.escape(start)}*"))
+    return sorted({match[1] for match in found if match})
+
+
+def _database_of(index: Path) -> Path:
+    if index.parts[-4:-3] == ("agents",) and index.parts[-2:] == ("sessions", INDEX):
+        return index.parent.parent / "agent" / DATABASE
+    return index.with_name(DATABASE) if index.name == INDEX else index.with_suffix(".sqlite")
 
 
 def select(
@@ -125,11 +169,11 @@ def select(
 def _store_target(store: Path, state: Path) -> Target:
     store = real(store / INDEX if store.is_dir() else store)
     # A store in the usual place belongs to the state folder around it, and so does its lock.
-    for around in (*store.parents[3:4], state):
+    for around in (state, *store.parents[3:4]):
         for target in all_targets(around):
             if store in (target.index, target.database):
                 return target
-    database = store.with_name(DATABASE) if store.name == INDEX else store.with_suffix(".sqlite")
+    database = _database_of(store)
     if database == store or not (store.is_file() or database.is_file()):
         raise StoremendError(
             f"{store} is not an OpenClaw session store", f"Give the path of a {INDEX}."

@@ -28,6 +28,10 @@ class StoreBusyError(StoremendError):
     """Another process has the store open, locked or changing."""
 
 
+class OtherCommandError(StoreBusyError):
+    """Another storemend command is at work there."""
+
+
 class StoreCorruptError(StoremendError):
     """The work needs a healthy store, and this one is damaged."""
 

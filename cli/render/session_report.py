@@ -164,7 +164,11 @@ def _verdict(mode: str, target: TargetReport) -> str:
             "SQLite holds all that can be read in the legacy files",
             "No legacy files, so nothing was compared",
         ),
-        "import": (target.legacy_files, "Imported and verified", idle),
+        "import": (
+            target.legacy_files,
+            "Imported and verified",
+            "Ready for OpenClaw 2026.10 and later" if target.backup_path else idle,
+        ),
         "compact": (
             target.backup_path,
             "Compacted; intact before and after",

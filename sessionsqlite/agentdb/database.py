@@ -1,22 +1,21 @@
-"""Reads an agent database of either schema."""
+"""Reads an agent database by the tables and columns that it has, whatever its version."""
 
 from __future__ import annotations
 
-import hashlib
-import io
-import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import apsw
 
+from ...store.apps.known.openclaw import cold, schema
+from ...store.apps.known.openclaw.events import events_of
+from ...store.apps.known.openclaw.schema import COLD, EVENTS
+from ...store.conversations.tables import Tables
 from ...store.custody.repair_record import read_record
-from ...store.errors import StoreCorruptError, StoremendError
-from ...store.jsonl import limits
+from ...store.errors import StoremendError
 from ...store.jsonl.jsontext import Object, object_in
-from ...store.jsonl.lines import Lines
 from ...store.sql import connections
 from ...store.sql.diagnosis import check_store
 from ...store.sql.reading import reading
@@ -24,9 +23,8 @@ from ..draft import RefusedError
 from ..layout import Target, real
 from ..report import SessionSize
 
-FIRST_SCHEMA, GATEWAY_SCHEMA = 1, 23
-_COLD = "session_transcript_cold_archives"
-_FROM_BACKUP = "Put a good copy back from a backup, then run the same command again."
+SNAPSHOTS = "session_entry_snapshots"
+"""From schema 24, the large fields of entries."""
 
 
 def require_healthy(target: Target) -> None:
@@ -63,36 +61,18 @@ def looking_at(target: Target) -> Iterator[Database]:
         yield Database(db, target)
 
 
-class Database:
+class Database(Tables):
     def __init__(self, db: apsw.Connection, target: Target) -> None:
-        self.db, self.target = db, target
-        listed = db.execute("SELECT name FROM sqlite_schema WHERE type = 'table'")
-        self.tables = {name for (name,) in listed}
-        self.version: int | None = db.pragma("user_version") or (0 if self.tables else None)
-        self.has_nodes = "session_nodes" in self.tables
-        self.entry_table = "session_nodes" if self.has_nodes else "session_entries"
-        self.session_table = "session_windows" if self.has_nodes else "sessions"
-        self._encoding = db.pragma("encoding")
-        columns = db.execute("SELECT name FROM pragma_table_info('transcript_events')").fetchall()
-        self._packed = "event_zstd" if ("event_zstd",) in columns else "NULL"
+        super().__init__(db, target.database)
+        self.target = target
+        self.version: int | None = db.pragma("user_version") or (0 if self.names() else None)
+        self.entry_table, self.session_table, self.link = schema.names(self)
 
     def rows(self, table: str, columns: str, rest: str = "", *values: str) -> Iterator[Any]:
         """None, from a table that this database lacks."""
-        if table not in self.tables:
+        if not self.has(table):
             return iter(())
         return self.db.execute(f"SELECT {columns} FROM {table} {rest}", values)
-
-    def require_known_schema(self) -> None:
-        recorded = self.rows("schema_meta", "schema_version", "WHERE role = 'agent'")
-        versions = dict.fromkeys([self.version, *(version for (version,) in recorded)])
-        if len(versions) > 1 or self.version not in (None, FIRST_SCHEMA, GATEWAY_SCHEMA):
-            raise RefusedError(
-                "sqlite_schema_unsupported",
-                f"the database has schema version {' and also '.join(map(str, versions))}; "
-                f"storemend writes only to version {FIRST_SCHEMA} or {GATEWAY_SCHEMA}",
-                "Use a newer storemend, or the OpenClaw release that made this database.",
-                file=self.target.database,
-            )
 
     @property
     def main_key(self) -> str:
@@ -114,10 +94,16 @@ class Database:
 
     def entry(self, key: str) -> Object:
         """Empty if there is none."""
-        return object_in(self.entry_text(key) or "")
+        entry = object_in(self.entry_text(key) or "")
+        members = "CAST(json_quote(field) || ':' || value_json AS BLOB)"
+        for (member,) in (
+            self.rows(SNAPSHOTS, members, "WHERE session_key = ?", key) if entry else ()
+        ):
+            entry |= object_in(f"{{{self._text(member)}}}")
+        return entry
 
     def session_ids(self) -> list[str]:
-        tables = (self.session_table, "transcript_events", _COLD)
+        tables = (self.session_table, EVENTS, COLD)
         found = (self._names(table, "session_id", "GROUP BY session_id") for table in tables)
         return sorted(set().union(*found))
 
@@ -125,7 +111,7 @@ class Database:
         """Rows that `events` misses, since their id is garbled or an index does not list them."""
 
         def count(rest: str, *values: str) -> int:
-            return sum(n for (n,) in self.rows("transcript_events", "count(seq)", rest, *values))
+            return sum(n for (n,) in self.rows(EVENTS, "count(seq)", rest, *values))
 
         return count("NOT INDEXED") - sum(count("WHERE session_id = ?", i) for i in session_ids)
 
@@ -133,7 +119,7 @@ class Database:
         return self._has(self.session_table, session_id)
 
     def is_cold(self, session_id: str) -> bool:
-        return self._has(_COLD, session_id)
+        return self._has(COLD, session_id)
 
     def _has(self, table: str, session_id: str) -> bool:
         return any(self.rows(table, "1", "WHERE session_id = ?", session_id))
@@ -141,71 +127,32 @@ class Database:
     def sizes(self) -> list[SessionSize]:
         """Largest first."""
         length = "octet_length(event_json)"
-        if self._packed != "NULL":
+        if self.has(EVENTS, "event_utf8_bytes"):
             length = f"coalesce({length}, event_utf8_bytes)"
         columns = f"CAST(session_id AS BLOB), count(*), coalesce(sum({length}), 0)"
+        hot = f"WHERE session_id NOT IN (SELECT session_id FROM {COLD})" * self.has(COLD)
         found = [
-            *self.rows("transcript_events", columns, "GROUP BY session_id"),
-            *self.rows(_COLD, "CAST(session_id AS BLOB), event_count, raw_bytes"),
+            *self.rows(EVENTS, columns, f"{hot} GROUP BY session_id"),
+            *self.rows(COLD, "CAST(session_id AS BLOB), event_count, raw_bytes"),
         ]
         sizes = (SessionSize(self._text(name), *numbers) for name, *numbers in found)
         return sorted(sizes, key=lambda size: -size.row_bytes)
 
-    def events(self, session_id: str) -> Iterator[tuple[int, str]]:
-        """Each event's number and text, whether it is plain, compressed or in a cold archive."""
-        last = -1
-        for last, text in self._cold_events(session_id):
-            yield last, text
-        columns = f"seq, CAST(event_json AS BLOB), {self._packed}"
-        found = self.rows(
-            "transcript_events", columns, "WHERE session_id = ? ORDER BY seq", session_id
-        )
-        for seq, plain, packed in found:
-            if seq > last:
-                yield seq, self._text(plain) if packed is None else self._unpack(packed)
+    def events(
+        self, session_id: str, note: Callable[[cold.Unread], None] | None = None
+    ) -> Iterator[tuple[int, str]]:
+        """Each one's number and text. Without `note`, an unread cold archive is a refusal."""
+        return events_of(self, session_id, note or _refuse)
 
     def _text(self, data: bytes | None) -> str:
-        return (data or b"").decode(self._encoding, "replace")
-
-    def _unpack(self, packed: bytes) -> str:
-        """An event that cannot be decoded reads as empty, and so matches nothing."""
-        import zstandard
-
-        try:
-            if zstandard.frame_content_size(packed) > limits.LINE_BYTES:
-                return ""
-            data = zstandard.decompress(packed, max_output_size=limits.LINE_BYTES)
-        except zstandard.ZstdError:
-            return ""
-        return data.decode(errors="replace")
-
-    def _cold_events(self, session_id: str) -> Iterator[tuple[int, str]]:
-        columns = "archive_name, archive_sha256, event_count, archive_blob"
-        for name, digest, count, blob in list(
-            self.rows(_COLD, columns, "WHERE session_id = ?", session_id)
-        ):
-            path = self.target.database if blob else self._cold_path(name)
-            data = blob or (path.read_bytes() if path.is_file() else b"")
-            if hashlib.sha256(data).hexdigest() != digest:
-                raise _cold_refusal(path, "is damaged" if data else "is missing")
-            try:
-                for line in Lines(io.BytesIO(data)):
-                    record = object_in(line.decode(errors="replace"))
-                    if record.get("kind") == "event":
-                        count -= 1
-                        yield int(record["row"]["seq"]), str(record["row"]["event_json"])
-            except (limits.LimitError, KeyError, TypeError, ValueError):
-                raise _cold_refusal(path, "is not in the known format") from None
-            if count:
-                raise _cold_refusal(path, "holds another number of events than was recorded")
-
-    def _cold_path(self, name: str) -> Path:
-        if not re.fullmatch(r"[\w-][\w.-]*", name):
-            raise StoreCorruptError("a cold archive has a name that is no file name", _FROM_BACKUP)
-        folder = self.target.database.parent
-        return (folder.parent / "sessions" if folder.name == "agent" else folder) / "cold" / name
+        return (data or b"").decode(self.encoding, "replace")
 
 
-def _cold_refusal(path: Path, fault: str) -> RefusedError:
-    message = f"the cold archive of a session {fault}"
-    return RefusedError("cold_archive_unreadable", message, _FROM_BACKUP, file=path)
+def cold_refusal(unread: cold.Unread) -> RefusedError:
+    message = f"the cold archive of a session {unread.fault}"
+    next_action = "Put a good copy back from a backup, then run the same command again."
+    return RefusedError("cold_archive_unreadable", message, next_action, file=unread.path)
+
+
+def _refuse(unread: cold.Unread) -> None:
+    raise cold_refusal(unread)

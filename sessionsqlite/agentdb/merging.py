@@ -75,13 +75,14 @@ class Merge:
         stored["updatedAt"] = milliseconds(stored.get("updatedAt")) or 0
         newer = entry["updatedAt"] > stored["updatedAt"]
         if stored["sessionId"] == entry["sessionId"]:
+            is_tie = entry["updatedAt"] == stored["updatedAt"]
+            if is_tie and (differing := entries.differing_fields(entry, stored)):
+                message = f"SQLite's entry is as recent, and took the index's {differing[0]}"
+                more = f" and {len(differing) - 1:,} more" * bool(differing[1:])
+                self._draft.warn("entry_conflict", message + more, session_key=key)
+                return self._put(key, stored | entry)
             if newer:
                 return self._put(key, stored | entry)
-            if entry["updatedAt"] == stored["updatedAt"] and entries.differing_fields(
-                entry, stored
-            ):
-                message = "the entry in SQLite is as recent as the index's but differs, and stays"
-                self._draft.warn("entry_conflict", message, session_key=key)
             return key
         if known and not newer:
             return key

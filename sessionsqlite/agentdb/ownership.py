@@ -5,17 +5,21 @@ from __future__ import annotations
 import hashlib
 import os
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import apsw
 
-from ...store.errors import StoreBusyError, StoremendError
+from ...store.apps.known.openclaw.settings import config_of
+from ...store.errors import NO_SPACE, StoreBusyError, StoremendError
 from ...store.fs import files, system
-from ...store.jsonl.jsontext import object_in
+from ...store.jsonl.jsontext import Object, dump, iso, object_in
 from ...store.sql import connections
 from ..layout import Target, real, require_inside, runs_folder, shared_database
+
+_ABANDONED_SECONDS = 90
 
 
 @contextmanager
@@ -32,6 +36,7 @@ def gateway_lock(targets: Sequence[Target]) -> Iterator[None]:
     with ExitStack() as stack:
         for path in lock_paths(state, user):
             stack.enter_context(_holding(path, state))
+        stack.enter_context(_recorded_as_owner(state, user))
         stack.callback(_hand_over, state, targets)
         yield
 
@@ -43,8 +48,57 @@ def lock_paths(state: Path, user: int) -> tuple[Path, Path]:
     return Path(f"/tmp/openclaw-state-locks-{user}") / name, local
 
 
-def _short_hash(path: Path) -> str:
-    return hashlib.sha256(os.fsencode(path)).hexdigest()[:8]
+def _short_hash(path: Path, digits: int = 8) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:digits]
+
+
+@contextmanager
+def _recorded_as_owner(state: Path, user: int) -> Iterator[None]:
+    """Releases after 2026.9.6 lock by a file that names its process, and is gone when it ends."""
+    folder = lock_paths(state, user)[1].parent
+    if system.NAME == "windows":
+        folder = Path.home() / "AppData/Local/OpenClaw/locks/openclaw-state-owners"
+    path = folder / f"state.{_short_hash(real(shared_database(state)), 16)}.lock"
+    record: Object = {"pid": os.getpid(), "createdAt": iso(time.time_ns() // 1_000_000)}
+    record |= {"role": "sqlite-maintenance", "configPath": str(config_of(state))}
+    record |= {"processNamespace": space} if (space := _process_namespace()) else {}
+    _clear_if_abandoned(path, state)
+    with ExitStack() as stack:
+        try:
+            files.sweep(folder)
+            files.make_folder(folder)
+            files.write_new(path, dump(record).encode())
+        except FileExistsError:
+            raise _owned(state, "a process that has just started") from None
+        except OSError as error:
+            if error.errno not in NO_SPACE:  # A restore must work on a full disk.
+                raise
+        else:
+            stack.callback(files.remove_own, path)
+            give_to_owner(state, path)
+        yield
+
+
+def _process_namespace() -> Object | None:
+    """On Linux, OpenClaw takes over a dead process's lock only if that says whose pid it holds."""
+    with suppress(OSError):
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text("utf-8").strip()
+        host = Path("/proc/sys/kernel/hostname").read_text("utf-8").strip()
+        inode = os.readlink("/proc/self/ns/pid").strip("pid:[]")
+        return {"host": host, "platform": "linux", "identity": boot, "pidNsInode": inode}
+    return None
+
+
+def _clear_if_abandoned(path: Path, state: Path) -> None:
+    """An owner whose pid we cannot see, as in a container, shows by its touches of the file."""
+    with suppress(FileNotFoundError):
+        record, ours = object_in(path.read_text("utf-8", "replace")), _process_namespace()
+        if record and ours in (None, record.get("processNamespace") or ours):
+            if _wrote(record.get("pid"), path):
+                raise _owned(state, str(system.process(record["pid"])))
+        elif time.time() - path.stat().st_mtime < _ABANDONED_SECONDS:
+            raise _owned(state, "a process in another container or on another machine")
+        files.remove_own(path)
 
 
 @contextmanager
@@ -83,12 +137,12 @@ def _owned(state: Path, owner: str) -> StoreBusyError:
 
 def _refuse_old_gateway(state: Path, user: int) -> None:
     """The file-backed release takes no lock. It has a pid file, and its shared database open."""
-    config = Path(os.environ.get("OPENCLAW_CONFIG_PATH") or state / "openclaw.json").expanduser()
+    config = config_of(state)
     for folder in {tempfile.gettempdir(), "/tmp"}:
         for path in Path(folder, f"openclaw-{user}").glob("gateway.*.lock"):
             with suppress(OSError, ValueError):
                 record = object_in(path.read_text())
-                ours = path.name == f"gateway.{_short_hash(config.absolute())}.lock"
+                ours = path.name == f"gateway.{_short_hash(config)}.lock"
                 ours = ours or real(Path(str(record.get("configPath")))).parent == state
                 if ours and _wrote(record.get("pid"), path):
                     raise _owned(state, str(system.process(record["pid"])))
@@ -106,7 +160,8 @@ def _wrote(pid: object, path: Path) -> bool:
 
 def _hand_over(state: Path, targets: Sequence[Target]) -> None:
     runs = runs_folder(state)
-    give_to_owner(state, runs, *runs.glob("*"))
+    shared = shared_database(state)
+    give_to_owner(state, runs, *runs.glob("*"), shared.parent, shared)
     for target in targets:
         beside = target.database.parent.glob(f"*{target.database.name}*")
         give_to_owner(state, target.sessions, target.archive, target.database.parent, *beside)

@@ -1,9 +1,7 @@
-"""Adds entries and events to a database of version 1 or 23, and reads them back."""
+"""Adds entries and events to a database, in the columns that it has, and reads them back."""
 
 from __future__ import annotations
 
-import os
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import chain, count
@@ -11,41 +9,16 @@ from typing import Any
 
 import apsw
 
+from ...store.apps.known.openclaw.schema import note_changed_events, note_changed_node
 from ...store.jsonl.jsontext import Object, dump, milliseconds, name_in
 from ..draft import RefusedError
 from ..legacy.entries import part
 from ..legacy.transcript import Event
-from .database import FIRST_SCHEMA, Database
+from .database import SNAPSHOTS, Database
 
 _BATCH_CHARACTERS = 500_000
 _MOST_STEPS = 50_000_000  # Of SQLite's, for one batch, which takes well under a million.
 _TICK = 20_000
-_FIRST_TABLES = """
-CREATE TABLE IF NOT EXISTS schema_meta (
-  meta_key TEXT NOT NULL PRIMARY KEY, role TEXT NOT NULL, schema_version INTEGER NOT NULL,
-  agent_id TEXT, app_version TEXT, created_at INTEGER NOT NULL, updated_at INTEGER NOT NULL
-);
-CREATE TABLE IF NOT EXISTS sessions (
-  session_id TEXT NOT NULL PRIMARY KEY, session_key TEXT NOT NULL,
-  created_at INTEGER NOT NULL, updated_at INTEGER NOT NULL
-);
-CREATE TABLE IF NOT EXISTS session_entries (
-  session_key TEXT NOT NULL PRIMARY KEY, session_id TEXT NOT NULL,
-  entry_json TEXT NOT NULL, updated_at INTEGER NOT NULL
-);
-CREATE TABLE IF NOT EXISTS transcript_events (
-  session_id TEXT NOT NULL, seq INTEGER NOT NULL,
-  event_json TEXT NOT NULL, created_at INTEGER NOT NULL,
-  PRIMARY KEY (session_id, seq),
-  FOREIGN KEY (session_id) REFERENCES sessions (session_id) ON DELETE CASCADE
-);
-CREATE TABLE IF NOT EXISTS transcript_event_identities (
-  session_id TEXT NOT NULL, event_id TEXT NOT NULL, seq INTEGER NOT NULL,
-  event_type TEXT, parent_id TEXT, message_idempotency_key TEXT, created_at INTEGER NOT NULL,
-  PRIMARY KEY (session_id, event_id),
-  FOREIGN KEY (session_id, seq) REFERENCES transcript_events (session_id, seq) ON DELETE CASCADE
-);
-"""
 _ADD_EVENT = (
     "INSERT INTO transcript_events (session_id, seq, event_json, created_at) VALUES (?, ?, ?, ?)"
 )
@@ -54,19 +27,8 @@ _ADD_IDENTITY = """INSERT OR REPLACE INTO transcript_event_identities
 (session_id, event_id, seq, event_type, parent_id, message_idempotency_key, created_at)
 VALUES (?, ?, ?, ?, ?, ?, ?)"""
 _ADDED = "WHERE session_id = ? AND seq NOT IN (SELECT value FROM json_each(?))"
+_SNAPSHOT_FIELDS = ("sessionDiffBaseline", "skillsSnapshot", "systemPromptReport")
 _STATUSES = ("running", "done", "failed", "killed", "timeout")
-
-
-def add_first_tables(db: apsw.Connection, agent: str) -> None:
-    """Also completes the old release's own version 1 file, which has only credentials."""
-    now = time.time_ns() // 1_000_000
-    db.execute(_FIRST_TABLES)
-    db.execute(
-        "INSERT OR IGNORE INTO schema_meta (meta_key, role, schema_version, agent_id, created_at,"
-        " updated_at) VALUES ('primary', 'agent', ?, ?, ?, ?)",
-        (FIRST_SCHEMA, agent, now, now),
-    )
-    db.pragma("user_version", FIRST_SCHEMA)
 
 
 @dataclass
@@ -131,15 +93,19 @@ class Writer(Rehearsal):
         self._rows_at_once = 16 if self._db.pragma("journal_mode") == "off" else 1
 
     def put_entry(self, key: str, entry: Object) -> None:
-        text = dump(entry)
+        database = self._database
+        large = [name for name in _SNAPSHOT_FIELDS if name in entry and database.has(SNAPSHOTS)]
+        text = dump({name: value for name, value in entry.items() if name not in large})
         row = {"session_key": key, "entry_json": text, "updated_at": entry["updatedAt"]}
-        if self._database.has_nodes:
-            self._put("session_nodes", row | _node_columns(entry), replace_by="session_key")
-            # A trigger resets this after every insert, and OpenClaw refuses a row without it.
-            self._execute("UPDATE session_nodes SET entry_valid = 1 WHERE session_key = ?", (key,))
-        else:
-            row["session_id"] = entry["sessionId"]
-            self._put("session_entries", row, replace_by="session_key")
+        row[database.link] = entry["sessionId"]
+        self._put(database.entry_table, row | _node_columns(entry), replace_by="session_key")
+        note_changed_node(database, key)
+        if database.has(SNAPSHOTS):
+            self._execute(f"DELETE FROM {SNAPSHOTS} WHERE session_key = ?", (key,))
+        for name in large:
+            self._put(
+                SNAPSHOTS, {"session_key": key, "field": name, "value_json": dump(entry[name])}
+            )
         self.receipts.entries[key] = hash(text)
 
     def put_session(self, key: str, entry: Object) -> None:
@@ -147,11 +113,10 @@ class Writer(Rehearsal):
         row = {"session_id": entry["sessionId"], "session_key": key}
         row["updated_at"] = entry["updatedAt"]
         row["created_at"] = next(filter(None, starts), entry["updatedAt"])
-        if self._database.has_nodes:
-            row |= _window_columns(key, entry)
-        self._put(self._database.session_table, row)
+        self._put(self._database.session_table, row | _window_columns(key, entry))
 
     def _put(self, table: str, row: Object, replace_by: str | None = None) -> None:
+        row = {name: row[name] for name in self._database.columns(table) if name in row}
         sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({', '.join('?' * len(row))})"
         if replace_by:  # Not REPLACE, which would delete the rows that hang on this one.
             changes = ", ".join(f"{name} = excluded.{name}" for name in row if name != replace_by)
@@ -203,8 +168,11 @@ class Writer(Rehearsal):
         if receipt.events:
             receipt.checksum = checksum
             self.receipts.sessions[session_id] = receipt
-            if self._database.has_nodes:
-                self._ask_for_indexing(session_id)
+            note_changed_events(self._database, session_id)
+            if self._database.has(
+                "session_windows", "transcript_updated_at", "transcript_observed_at"
+            ):
+                self._stamp(session_id)
         return receipt.events
 
     def _flush(self, events: list[Any], identities: list[Any], receipt: _Receipt) -> None:
@@ -223,16 +191,8 @@ class Writer(Rehearsal):
         self._execute_many(sql + f", {sql[sql.rindex('(') :]}" * (size - 1), groups)
         self._execute_many(sql, rows[rest:])
 
-    def _ask_for_indexing(self, session_id: str) -> None:
-        """OpenClaw then rebuilds the session's active branch and its search."""
-        now = time.time_ns() // 1_000_000
-        mark = {"session_id": session_id, "generation": os.urandom(16).hex(), "updated_at": now}
-        self._put("transcript_rewrite_watermarks", mark, replace_by="session_id")
-        self._execute(
-            "UPDATE session_transcript_index_state SET needs_rebuild = 1 WHERE session_id = ?",
-            (session_id,),
-        )
-        # It leaves a session without this time out of its memory index and its cold storage.
+    def _stamp(self, session_id: str) -> None:
+        """OpenClaw leaves a session without this time out of its memory index and cold storage."""
         self._execute(
             "UPDATE session_windows SET transcript_updated_at = max("
             "coalesce(transcript_updated_at, 0), "
@@ -268,7 +228,6 @@ def _node_columns(entry: Object) -> Object:
         first, *more = name.split("_")
         row[f"{name}_at"] = milliseconds(entry.get(first + "".join(map(str.title, more)) + "At"))
     return row | {
-        "current_session_id": entry["sessionId"],
         "parent_session_key": row["parent_session_key"] or row["spawned_by"],
         "fork_source_session_key": _text(fork.get("sessionKey")),
         "fork_source_session_id": _text(fork.get("sessionId")),

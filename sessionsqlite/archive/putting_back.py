@@ -9,7 +9,9 @@ from functools import cache
 from pathlib import Path
 
 from ...store.fs import files
-from ...store.jsonl.jsontext import parse
+from ...store.fs.copies import chunks
+from ...store.jsonl.jsontext import parse, read_document
+from ...store.jsonl.limits import LimitError
 from ...store.progress import Progress
 from ..draft import Draft
 from ..layout import Target
@@ -31,8 +33,6 @@ class _Plan:
         """For one name, given every move of it in every manifest."""
         held = [move for move in moves if is_held(move)]
         good = [move for move in held if move.sha256 in (None, self.digest(move.archive))]
-        if source == self.target.index:  # An empty index that a later run archived hides nothing.
-            good = [move for move in good if not _is_empty_index(move.archive)] or good[:1]
         contents = {self.digest(move.archive) for move in good}
         occupied = os.path.lexists(source)
         present = self.digest(source) if source.is_file() else None
@@ -40,7 +40,7 @@ class _Plan:
             known = move.sha256 is not None and move.sha256 in {*contents, present}
             may_never_have_moved = not (move.completed and move.sha256)
             if move in held:
-                if move.sha256 not in (None, self.digest(move.archive)):
+                if move not in good:
                     self.conflicts[move] = "the archived file no longer matches its recorded hash"
             elif move.consumed or known or (occupied and may_never_have_moved):
                 self.in_place.append(move)
@@ -49,21 +49,46 @@ class _Plan:
             elif move.completed or not good:
                 self.conflicts[move] = "the archived file is missing, or is not a regular file"
         if occupied:
+            is_original = present is not None and any(m.sha256 == present for m in moves)
+            others = (m for m in good if not (is_original and self._includes(source, m)))
             reason = "another file has its name now"
-            self.conflicts |= {m: reason for m in good if self.digest(m.archive) != present}
-        elif len(contents) > 1:
-            self.conflicts |= dict.fromkeys(
-                good, "several runs archived different files of this name"
-            )
+            self.conflicts |= {m: reason for m in others if self.digest(m.archive) != present}
         elif good:
-            self.chosen.append(good[-1])
+            self._choose(good, is_one_lost=any(move in self.conflicts for move in moves))
+
+    def _choose(self, good: list[Move], *, is_one_lost: bool) -> None:
+        """The latest that has all of the others."""
+        whole = [move for move in good if all(self._includes(move.archive, m) for m in good)]
+        if not whole:
+            reason = "several runs archived different files of this name"
+            self.conflicts |= dict.fromkeys(good, reason)
+        elif not (is_one_lost and self._is_empty_index(whole[-1])):
+            self.chosen.append(whole[-1])
+
+    def _is_empty_index(self, move: Move) -> bool:
+        """In the place of one that is lost, it would tell OpenClaw that there is no history."""
+        return move.source == self.target.index and _sessions_in(move.archive) == set()
+
+    def _includes(self, path: Path, move: Move) -> bool:
+        """A transcript that went on includes its start; an index, one whose sessions it has."""
+        if self.digest(path) == self.digest(move.archive):
+            return True
+        if move.source == self.target.index:
+            more, fewer = _sessions_in(path), _sessions_in(move.archive)
+            return more is not None and fewer is not None and more >= fewer
+        with path.open("rb") as file:
+            return all(file.read(len(chunk)) == chunk for chunk in chunks(move.archive))
 
 
-def _is_empty_index(path: Path) -> bool:
+def _sessions_in(index: Path) -> set[tuple[str, str]] | None:
+    """Each key with its session's id. None if it is no index."""
     try:
-        return path.stat().st_size < 100 and parse(path.read_bytes().strip() or b"{}") == {}
-    except ValueError:
-        return False
+        document = parse(
+            data if (data := read_document(index)).strip(b" \t\r\n\xef\xbb\xbf") else b"{}"
+        )
+        return {(key, str(entry["sessionId"])) for key, entry in document.items()}
+    except (ValueError, LimitError, AttributeError, KeyError, TypeError):
+        return None
 
 
 def put_back(

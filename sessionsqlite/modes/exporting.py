@@ -10,11 +10,13 @@ from functools import partial
 from itertools import chain
 from pathlib import Path
 
+from ...store.apps.known.openclaw.cold import Unread
 from ...store.fs import files
 from ...store.jsonl.jsontext import Object, edit, iso, milliseconds, name_in, object_in, pretty
 from ...store.progress import Progress
 from ...store.text import counted
-from ..agentdb.database import FIRST_SCHEMA, GATEWAY_SCHEMA, Database, looking_at, require_healthy
+from ..agentdb.database import Database, cold_refusal, looking_at, require_healthy
+from ..agentdb.schemas import lacking
 from ..draft import Draft, RefusedError
 from ..layout import INDEX, agent_target, require_inside
 from ..legacy import entries, resets
@@ -38,8 +40,8 @@ def export(draft: Draft, output: Path, progress: Progress) -> None:
     require_inside(folder, output)
     with looking_at(target) as database:
         draft.set(sqlite_entries=len(database.entry_keys()), schema_version_before=database.version)
-        if database.version not in (None, FIRST_SCHEMA, GATEWAY_SCHEMA):
-            message = f"schema version {database.version} is unknown, and may hold more than this"
+        if absent := lacking(database):
+            message = f"schema version {database.version} has no {absent}, so this may be partial"
             draft.warn("sqlite_schema_unsupported", message, file=target.database)
         _Export(database, draft, folder).run(progress)
 
@@ -60,12 +62,7 @@ class _Export:
         session_ids = self._database.session_ids()
         for n, session_id in enumerate(session_ids):
             progress("Exporting", n, len(session_ids))
-            try:
-                self._write_session(session_id)
-            except RefusedError as refusal:  # One unreadable archive must not cost the others.
-                if refusal.issue.code == "export_conflict":
-                    raise
-                self._draft.issues.append(refusal.issue)
+            self._write_session(session_id)
         self._write_retired()
         if unreached := self._database.unreached_events(session_ids):
             self._draft.block(
@@ -91,7 +88,8 @@ class _Export:
         return index
 
     def _write_session(self, session_id: str) -> None:
-        stored, file_id = partial(self._database.events, session_id), _file_id(session_id)
+        stored = partial(self._database.events, session_id, lambda unread: None)
+        file_id = _file_id(session_id)
         reset = resets.last_reset(stored())
         rows = bridged(self._readable(session_id), partial(self._report_damage, session_id))
         if (first := next(rows, None)) is None:
@@ -118,11 +116,17 @@ class _Export:
         self._draft.warn("transcript_malformed", f"event {seq} of session {session_id} {fault}")
 
     def _readable(self, session_id: str) -> Iterator[tuple[int, str]]:
-        for seq, text in self._database.events(session_id):
+        unread: list[Unread] = []
+
+        def note(archive: Unread) -> None:
+            unread.append(archive)
+            self._draft.issues.append(cold_refusal(archive).issue)
+
+        for seq, text in self._database.events(session_id, note):
             if text:
                 self._events += 1
                 yield seq, text
-            else:
+            elif not unread:  # Or else it is a row that points into that archive.
                 self._draft.block(
                     "sqlite_event_unreadable",
                     f"event {seq} of session {session_id} cannot be decoded, and was left out",

@@ -21,9 +21,11 @@ from ...store.fs.fileset import FileSet, size_of
 from ...store.jsonl.jsontext import Object
 from ...store.progress import Progress
 from ...store.sql import connections
-from ..agentdb.database import FIRST_SCHEMA, Database, looking_at, require_healthy
+from ..agentdb import schemas
+from ..agentdb.database import Database, looking_at, require_healthy
 from ..agentdb.merging import Merge, meter
-from ..agentdb.writer import Receipts, Rehearsal, Writer, add_first_tables
+from ..agentdb.shared import add_deletion_journal
+from ..agentdb.writer import Receipts, Rehearsal, Writer
 from ..archive.archives import Archives
 from ..archive.manifest import OPENCLAW_WARNINGS, Manifest, now, planned_move
 from ..archive.putting_back import close_runs, put_back
@@ -49,6 +51,7 @@ def rehearse(draft: Draft, progress: Progress) -> None:
         inventory = _survey(legacy, database, draft)
         merge = Merge(database, Rehearsal(), draft)
         merge.run(inventory, meter(progress, "Reading", inventory))
+        version, is_refused = schemas.version_to_write(database), schemas.is_refused(database)
     moving = [file for file, *_ in _to_archive(inventory, draft) if _is_local(file, target)]
     draft.set(
         validated_entries=draft.finish().legacy_entries,
@@ -57,9 +60,9 @@ def rehearse(draft: Draft, progress: Progress) -> None:
         would_import_transcript_events=merge.added_events,
         would_archive_files=tuple(target.sessions / file.name for file in moving),
     )
-    if moving:
+    if moving or is_refused:
         draft.set(
-            schema_version_after=database.version or FIRST_SCHEMA,
+            schema_version_after=version,
             next_action=target.command("import"),
         )
 
@@ -74,7 +77,7 @@ def _survey(legacy: dict[str, Path], database: Database, draft: Draft) -> Invent
     inventory = take_inventory(legacy, draft, database.main_key)
     inventory.describe(draft)
     if inventory.originals:
-        database.require_known_schema()
+        schemas.require_writable(database)
     return inventory
 
 
@@ -92,6 +95,8 @@ def import_all(drafts: Sequence[Draft], progress: Progress) -> MigrationRun | No
                 started.append((draft, record))
                 manifest.save()
                 _import_one(inventory, draft, manifest, record, progress)
+            elif schemas.is_stranded(draft.target):
+                _write(inventory, draft, progress)
     if not started:
         return None
     run = MigrationRun(manifest.run_id, manifest.path)
@@ -139,14 +144,19 @@ def _prepare(draft: Draft, progress: Progress) -> Inventory:
         return _survey(live_files(target), database, draft)
 
 
+def _write(inventory: Inventory, draft: Draft, progress: Progress) -> None:
+    write = _add_to_database if draft.target.database.exists() else _make_database
+    write(inventory, draft, progress)
+    if draft.finish().schema_version_after in schemas.OUR_SCHEMAS:
+        add_deletion_journal(draft)
+        draft.set(next_action="Have OpenClaw upgrade the database: openclaw doctor --fix")
+
+
 def _import_one(
     inventory: Inventory, draft: Draft, manifest: Manifest, record: Object, progress: Progress
 ) -> None:
     target = draft.target
-    if target.database.exists():
-        _add_to_database(inventory, draft, progress)
-    else:
-        _make_database(inventory, draft, progress)
+    _write(inventory, draft, progress)
     moves = _plan_moves(inventory, draft)
     for file in inventory.originals:
         if file.has_changed():
@@ -227,8 +237,8 @@ def _fill(
 ) -> tuple[Merge, Receipts]:
     """Leaves its transaction open."""
     database.db.execute("BEGIN IMMEDIATE")
-    if database.version in (None, FIRST_SCHEMA):
-        add_first_tables(database.db, draft.target.agent)
+    if database.version in (None, schemas.FIRST_SCHEMA):
+        schemas.add_first_tables(database)
         database = Database(database.db, draft.target)
     writer = Writer(database)
     merge = Merge(database, writer, draft)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from ...store.fs import files
 from ...store.progress import Progress
-from ..agentdb.database import FIRST_SCHEMA, Database, looking_at
+from ..agentdb.database import Database, looking_at
 from ..agentdb.history import History
 from ..agentdb.merging import meter
+from ..agentdb.schemas import FIRST_SCHEMA
 from ..archive.archives import Archives
 from ..archive.putting_back import close_runs, exported_state, put_back
 from ..draft import Draft

@@ -12,6 +12,7 @@ from ...store.fs import system
 from ...store.progress import Progress, silent
 from ...store.text import command
 from ..agentdb.ownership import gateway_lock
+from ..agentdb.schemas import FIRST_SCHEMA
 from ..archive.manifest import is_about, read_manifests
 from ..draft import Draft
 from ..layout import Target, all_targets, given, select, state_command
@@ -49,6 +50,9 @@ _CHANGING: dict[str, _Work] = {
     "recover": recover_all,
     "restore": _each(restore, "restore_failed"),
 }
+_IF_UPGRADING_FURTHER = (
+    "If you go straight to OpenClaw 2026.10 or later: install it, then run this import again."
+)
 _EVERY_AGENT_BY_DEFAULT = ("recover", "restore", "export")
 
 
@@ -82,7 +86,10 @@ def run_migration(
         notes += _about_the_others(mode, targets)
     if unnamed and mode in ("recover", "restore"):
         notes += _about_stores_elsewhere(mode, targets)
-    return Report(mode, targets[0].state, tuple(draft.finish() for draft in drafts), run, notes)
+    reports = tuple(draft.finish() for draft in drafts)
+    if mode == "import" and run and any(r.schema_version_after == FIRST_SCHEMA for r in reports):
+        notes += (_IF_UPGRADING_FURTHER,)
+    return Report(mode, targets[0].state, reports, run, notes)
 
 
 def _require_closed_here(targets: list[Target]) -> None:

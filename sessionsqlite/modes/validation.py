@@ -18,6 +18,7 @@ from ..legacy import entries
 from ..legacy.index import Entry
 from ..legacy.inventory import Session, take_inventory
 from ..legacy.originals import sha256_of
+from ..report import Issue
 
 
 def validate(draft: Draft, progress: Progress, *, awaited: bool = False) -> None:
@@ -26,8 +27,9 @@ def validate(draft: Draft, progress: Progress, *, awaited: bool = False) -> None
     with looking_at(target) as database:
         draft.set(sqlite_entries=len(database.entry_keys()), schema_version_before=database.version)
         again = f"{target.command('restore')} && {target.command('import')}"
+        archived = _Comparison(database, draft, again)
         for generation in _archived(archives, draft):
-            _Comparison(database, draft, again).run(generation, progress)
+            archived.run(generation, progress)
         live = Draft(target) if awaited else draft
         _Comparison(database, live, target.command("import")).run(
             archives.files_to_import(), progress
@@ -75,6 +77,7 @@ def _is_sound(move: Move, held: set[tuple[Path, str | None]], draft: Draft) -> b
 class _Comparison:
     def __init__(self, database: Database, draft: Draft, next_action: str) -> None:
         self._database, self._draft, self._next_action = database, draft, next_action
+        self._mismatches: dict[tuple[str, str], Issue] = {}
 
     def run(self, legacy: dict[str, Path], progress: Progress) -> None:
         inventory = take_inventory(legacy, self._draft, self._database.main_key)
@@ -86,6 +89,10 @@ class _Comparison:
             self._compare_events(session, advance)
 
     def _compare_entry(self, entry: Entry) -> None:
+        """Of one session's entries in several runs, only the last must be the one in SQLite."""
+        name = entry.key, entry.fields["sessionId"]
+        if name in self._mismatches:
+            self._draft.issues.remove(self._mismatches.pop(name))
         expected, stored = entry.fields, self._database.entry(entry.key) or self._as_spelled(entry)
         superseded = (milliseconds(stored.get("updatedAt")) or 0) > expected["updatedAt"]
         if stored and stored.get("sessionId") != expected["sessionId"]:
@@ -106,6 +113,7 @@ class _Comparison:
             self._draft.count(validated_entries=1)
             return
         self._draft.block(code, message, self._next_action, session_key=entry.key)
+        self._mismatches[name] = self._draft.issues[-1]
 
     def _as_spelled(self, entry: Entry) -> Object:
         """OpenClaw's importer stores an old key as it is, and leaves its respelling for later."""

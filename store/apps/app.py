@@ -69,6 +69,8 @@ class App:
     """The app's own copies of a sound store: patterns beside it, where `{}` is its name."""
     service: tuple[str, ...] = ()
     """The command that takes `stop` and `start`."""
+    consent_to_stop = ""
+    """A flag that some of its releases ask for when `stop` is run by a program."""
     first_start = "Start {} once and quit it"
     """How to have it make a fresh store."""
     needs_empty_file = False
@@ -94,6 +96,10 @@ class App:
     def configured(self, folder: Path) -> Iterator[Path]:
         """Further stores, which the app's settings name."""
         return iter(())
+
+    def service_of(self, folder: Path, store: Path) -> tuple[str, ...]:
+        """`service`, for the profile that owns a store of one of its folders."""
+        return self.service
 
     def could_have(self, store: Path) -> bool:
         """By its name alone."""

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from ..apps.discovery import Found
 from ..apps.known import APPS
 from ..apps.ledgers import Migrations, read_migrations
 from ..apps.refusals import refusal_in
+from ..apps.services import Services
 from ..checks import Check
 from ..conversations.tables import Tables
 from ..custody.repair_record import read_record
-from ..errors import NoSpaceError, StoremendError, explained
+from ..errors import NoSpaceError, StoreBusyError, StoreCorruptError, StoremendError, explained
 from ..fs.fileset import FileSet
 from ..fs.names import BACKUP_SUFFIXES
 from ..progress import Progress
@@ -134,13 +136,33 @@ def _look_inside(store: FileSet, place: str | None) -> tuple[Migrations, int, st
         return Migrations(None, None, []), 0, None  # A busy writer: the advice can wait.
 
 
+def _once_free(diagnosis: Diagnosis, services: Services, deep: bool) -> Diagnosis:
+    """A service's lock may be what kept the store from being checked."""
+
+    def check() -> Diagnosis:
+        with explained(), reading(diagnosis.path) as db:
+            db.pragma("schema_version")
+        return check_store(diagnosis.path, deep=deep)
+
+    try:
+        return services.attempt(diagnosis.path, check)
+    except StoreBusyError as error:
+        return replace(diagnosis, next_action=error.next_action)
+    except StoreCorruptError:
+        return check_store(diagnosis.path, deep=deep)
+    except StoremendError:
+        return diagnosis
+
+
 def repaired(
-    found: Found, diagnosis: Diagnosis, progress: Progress, **options: bool
+    found: Found, diagnosis: Diagnosis, progress: Progress, services: Services, **options: bool
 ) -> list[Check]:
     """Repair the store if it needs it, and report that in place of its integrity."""
     from ..custody.elsewhere import way_to_room
     from ..repair.repairing import repair_store
 
+    if diagnosis.state == "inconclusive":
+        diagnosis = _once_free(diagnosis, services, options["deep"])
     checks = checks_of(found, diagnosis) if diagnosis.state != "corrupt" else []
     unfinished = any(check.id == "unfinished-repair" for check in checks)
     waiting = diagnosis.state == "missing" and checks[0].attention
@@ -154,7 +176,8 @@ def repaired(
     problems = diagnosis.problems, diagnosis.problem_count
     details: dict[str, Any] = {"app": found.app, "state": diagnosis.state}
     try:
-        done = repair_store(found.path, progress=progress, **options)
+        work = partial(repair_store, found.path, progress=progress, **options)
+        done = services.attempt(found.path, work)
     except StoremendError as error:
         summary, way_on = f"not repaired: {error}", error.next_action
         if isinstance(error, NoSpaceError):

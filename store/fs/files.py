@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
-from ..errors import FREE_SPACE, NO_SPACE, NoSpaceError, StoreBusyError
+from ..errors import FREE_SPACE, NO_SPACE, NoSpaceError, OtherCommandError
 from ..text import size
 from . import system
 
@@ -106,7 +106,7 @@ def exclusively(folder: Path, what: str) -> Iterator[None]:
         try:
             stack.enter_context(system.held(folder))
         except BlockingIOError:
-            raise StoreBusyError(
+            raise OtherCommandError(
                 f"another storemend command is working on {what}",
                 "Let it finish, then run the same command again.",
             ) from None

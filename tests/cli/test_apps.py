@@ -178,3 +178,12 @@ def test_without_a_good_copy_the_config_stays(config):
     config.write_text("{")
     before = snapshot(config.parent)
     assert storemend("doctor", "--repair").code == 1 and snapshot(config.parent) == before
+
+
+@pytest.mark.parametrize("newest", [".last-good", ".bak.3", ".pre-update"])
+def test_every_kind_of_copy_of_a_config_counts(config, newest):
+    config.write_text("{")
+    for ending in (".bak", ".last-good", ".bak.3", ".pre-update"):
+        Path(f"{config}{ending}").write_text(f"{{from: '{ending}', half: '\\ud83d'}}")
+        os.utime(f"{config}{ending}", (1e9, 1e9 + (ending == newest)))
+    assert storemend("doctor", "--fix").code == 0 and newest in config.read_text()

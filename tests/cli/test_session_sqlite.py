@@ -15,7 +15,7 @@ from storemend.cli.session_sqlite import MODES
 from tests.sessionsqlite.scenes import State, remove_locks
 from tests.support import STOREMEND, storemend
 
-MANUAL = (Path(__file__).parents[2] / "docs/migration.md").read_text()
+MANUAL = "".join(map(Path.read_text, Path(__file__).parents[2].glob("docs/migration*.md")))
 OPENCLAWS_TOTALS = {
     *("archivedLegacyStoreFiles", "archivedTranscriptFiles", "archivedUnreferencedJsonlFiles"),
     *("importedEntries", "importedTranscriptEvents", "issues", "legacyEntries", "sqliteEntries"),

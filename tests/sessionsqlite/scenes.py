@@ -12,8 +12,8 @@ import apsw
 import zstandard
 
 from corpora.transcripts import START, conversation, entry, jsonl, line, write_sessions
-from storemend.cli.render import output
 from storemend.sessionsqlite.agentdb.ownership import lock_paths
+from storemend.store import text
 from tests.support import NOBODY, storemend
 
 MAIN, OTHER = "agent:main:main", "agent:main:other"
@@ -56,8 +56,35 @@ CREATE TABLE session_transcript_index_state (session_id TEXT PRIMARY KEY, needs_
 CREATE TABLE session_transcript_archives (
   archive_name TEXT, archive_sha256 TEXT, archive_blob BLOB) STRICT;
 CREATE TABLE session_transcript_cold_archives (
-  session_id TEXT PRIMARY KEY, archive_name TEXT, archive_sha256 TEXT, event_count INT,
+  session_id TEXT PRIMARY KEY REFERENCES session_windows,
+  archive_name TEXT, archive_sha256 TEXT, event_count INT,
   raw_bytes INT, archive_blob BLOB) STRICT;
+"""
+# By OpenClaw's source: no triggers from 25, derived columns from 26, chunks from 37.
+UP_TO_VERSION_45 = """
+PRAGMA user_version = 45; UPDATE schema_meta SET schema_version = 45;
+DROP TRIGGER doubt_new; DROP TRIGGER doubt_changed;
+CREATE TABLE session_canonical_validation_pending (session_key TEXT PRIMARY KEY) STRICT;
+CREATE TABLE session_entry_snapshots (
+  session_key TEXT REFERENCES session_nodes, field TEXT, value_json TEXT NOT NULL,
+  PRIMARY KEY (session_key, field)) STRICT, WITHOUT ROWID;
+ALTER TABLE session_nodes ADD session_started_at INT;
+ALTER TABLE session_nodes ADD has_optional_references INT NOT NULL DEFAULT 0;
+ALTER TABLE transcript_events ADD navigation_type TEXT;
+ALTER TABLE transcript_events ADD navigation_custom_type TEXT;
+ALTER TABLE transcript_events ADD navigation_display INT NOT NULL DEFAULT 0;
+ALTER TABLE transcript_events ADD message_role TEXT;
+ALTER TABLE transcript_events ADD navigation_last_type TEXT;
+ALTER TABLE transcript_events ADD navigation_last_custom_type TEXT;
+CREATE TABLE session_transcript_cold_archive_chunks (
+  session_id TEXT REFERENCES session_transcript_cold_archives, chunk_index INT, archive_name TEXT,
+  archive_sha256 TEXT, event_count INT, archive_blob BLOB,
+  PRIMARY KEY (session_id, chunk_index)) STRICT, WITHOUT ROWID;
+"""
+DOWN_TO_VERSION_19 = """
+PRAGMA user_version = 19; UPDATE schema_meta SET schema_version = 19;
+ALTER TABLE transcript_events DROP event_zstd; ALTER TABLE transcript_events DROP event_utf8_bytes;
+ALTER TABLE session_nodes DROP last_activity_at; DROP TABLE session_transcript_cold_archives;
 """
 
 
@@ -133,13 +160,17 @@ class State:
         return shown(self.texts(session))
 
     def entries(self):
-        table = "session_nodes" if self.sql("PRAGMA user_version") == [(23,)] else "session_entries"
+        table = "session_nodes" if self.sql("PRAGMA user_version") >= [(14,)] else "session_entries"
         return {
             k: json.loads(v) for k, v in self.sql(f"SELECT session_key, entry_json FROM {table}")
         }
 
     def at_version_23(self):
         self.sql(VERSION_23)
+        return self
+
+    def at_version(self, version):
+        self.sql(VERSION_23 + {19: DOWN_TO_VERSION_19, 23: "", 45: UP_TO_VERSION_45}[version])
         return self
 
     def begin_in_sqlite(self, key, events, **fields):
@@ -169,20 +200,44 @@ class State:
             *(zstandard.compress(data), len(data), session, seq),
         )
 
-    def move_to_cold_storage(self, session, *, as_file):
-        rows = [{"seq": n, "event_json": text} for n, text in enumerate(self.texts(session))]
-        raw = jsonl([{"kind": "header"}, *({"kind": "event", "row": row} for row in rows)])
-        packed, path = zstandard.compress(raw), self.sessions / "cold" / f"{session}.jsonl.zst"
+    def _cold_archive(self, session, rows, as_file):
+        """Its path, and its name, hash, number of events and blob."""
+        header = {"kind": "header", "version": 1, "sessionId": session, "generation": "g"}
+        packed = zstandard.compress(jsonl([header, *({"kind": "event", "row": r} for r in rows)]))
+        digest = hashlib.sha256(packed).hexdigest()
+        path = self.sessions / "cold" / f"{digest}.jsonl.zst"
         if as_file:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(packed)
-        digest, blob = hashlib.sha256(packed).hexdigest(), None if as_file else packed
+        return path, (path.name, digest, len(rows), None if as_file else packed)
+
+    def _rows(self, session):
+        return [{"seq": n, "event_json": text} for n, text in enumerate(self.texts(session))]
+
+    def move_to_cold_storage(self, session, *, as_file):
+        path, row = self._cold_archive(session, self._rows(session), as_file)
         self.sql(
-            "INSERT INTO session_transcript_cold_archives VALUES (?, ?, ?, ?, ?, ?);"
+            "INSERT INTO session_transcript_cold_archives VALUES (?, ?, ?, ?, 100, ?);"
+            "DELETE FROM transcript_event_identities WHERE session_id = ?;"
             "DELETE FROM transcript_events WHERE session_id = ?",
-            *(session, path.name, digest, len(rows), len(raw), blob, session),
+            *(session, *row, session, session),
         )
         return path
+
+    def move_to_cold_chunks(self, session, *, as_file):
+        """Three events in each, and rows that only point to them. Returns their paths."""
+        rows, paths = self._rows(session), []
+        for n in range(0, len(rows), 3):
+            path, row = self._cold_archive(session, rows[n : n + 3], as_file)
+            add = "INSERT INTO session_transcript_cold_archive_chunks VALUES (?, ?, ?, ?, ?, ?)"
+            self.sql(add, session, n // 3, *row)
+            paths.append(path)
+        self.sql(
+            "INSERT INTO session_transcript_cold_archives VALUES (?, 'all', '', ?, 100, NULL);"
+            "UPDATE transcript_events SET event_json = NULL WHERE session_id = ?",
+            *(session, len(rows), session),
+        )
+        return paths
 
     def zero_root_page(self, name):
         ((page, size),) = self.sql(
@@ -233,7 +288,7 @@ def become_nobody():
     if os.geteuid() == 0:
         for name in ("ctypes", "psutil", "storemend.store.sql.guard_vfs"):
             import_module(name)
-        output.size(0)
+        text.size(0)
         os.setgroups([])
         os.setgid(NOBODY)
         os.setuid(NOBODY)

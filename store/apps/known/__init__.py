@@ -1,4 +1,4 @@
-"""One module for each app. Every subclass of `App` in this folder is found by itself."""
+"""One module or package for each app. Every subclass of `App` in this folder is found by itself."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ..app import App
 _MODULES = [
     import_module(f".{name.removesuffix('.py')}", __name__)
     for name in sorted(os.listdir(__path__[0]))
-    if name.endswith(".py") and not name.startswith(("_", "."))
+    if name.removesuffix(".py").isidentifier() and not name.startswith("_")
 ]
 APPS: dict[str, App] = {
     kind.name: kind()

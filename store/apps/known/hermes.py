@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from itertools import pairwise
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...conversations.blocks import as_text, at, decoded, listed, parts_of, results
@@ -67,6 +68,13 @@ class Hermes(App):
         columns = ("content", "tool_calls", "reasoning", "reasoning_content")
         # SQLite's patterns stop at the NUL with which a list of parts starts.
         return f"{sieve(*(c for c in columns if t.has('messages', c)))} OR content < char(1)"
+
+    def service_of(self, folder: Path, store: Path) -> tuple[str, ...]:
+        """Without `-p`, hermes would act on whichever profile the user has made active."""
+        if store.parent.parent == folder / "profiles":
+            return ("hermes", "-p", store.parent.name, "gateway")
+        is_switched = (folder / "active_profile").exists()
+        return ("hermes", "-p", "default", "gateway") if is_switched else self.service
 
     def mend(self, m: Mending) -> None:
         if m.is_damaged("messages"):

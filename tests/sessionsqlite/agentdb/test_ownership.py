@@ -144,3 +144,30 @@ def test_under_sudo_the_files_belong_to_the_folders_owner(public_state):
     state.run("import")
     assert {path.stat().st_uid for path in state.path.rglob("*")} == {NOBODY}
     state.run("restore", before=become_nobody)
+
+
+def owner_file(state):
+    digest = hashlib.sha256(bytes(state.path / "state/openclaw.sqlite")).hexdigest()
+    locks(state)[1].parent.mkdir(parents=True, exist_ok=True)
+    return locks(state)[1].with_name(f"state.{digest[:16]}.lock")
+
+
+@pytest.mark.parametrize("where", ["here", "in a container"])
+def test_a_later_gateway_is_known_by_its_owner_file(legacy, tmp_path, where):
+    space = {} if where == "here" else {"processNamespace": {"host": "elsewhere"}}
+    with another_process(tmp_path / "x", "") as gateway:
+        owner_file(legacy).write_text(json.dumps({"pid": gateway.pid} | space))
+        holder = f"(pid {gateway.pid})" if where == "here" else "another container"
+        assert holder in legacy.run("import", code=2)["message"]
+    if space:
+        legacy.run("import", code=2)
+        os.utime(owner_file(legacy), (1, 1))
+    legacy.run("import")
+    assert not owner_file(legacy).exists()
+
+
+def test_our_owner_file_says_enough_to_be_taken_over_after_a_kill(legacy):
+    record = json.loads(owner_file(legacy.interrupt_import()).read_text())
+    assert record["role"] == "sqlite-maintenance" and not Path(f"/proc/{record['pid']}").exists()
+    assert f"pid:[{record['processNamespace']['pidNsInode']}]" == os.readlink("/proc/self/ns/pid")
+    legacy.run("import")

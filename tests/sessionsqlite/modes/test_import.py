@@ -112,15 +112,17 @@ def test_an_existing_database_is_snapshotted_first(legacy, tmp_path):
     assert db.execute("SELECT count(*) FROM transcript_events").get == 0
 
 
-@pytest.mark.parametrize("mode", ["import", "dry-run", "compact"])
+@pytest.mark.parametrize("mode", ["import", "dry-run"])
 @pytest.mark.parametrize(
     ("change", "named"),
     [
-        ("PRAGMA user_version = 24; UPDATE schema_meta SET schema_version = 24", "version 24;"),
-        ("UPDATE schema_meta SET schema_version = 24", "version 23 and also 24;"),
+        ("DROP TABLE transcript_event_identities", "no table transcript_event_identities"),
+        ("ALTER TABLE transcript_events RENAME event_json TO body", "transcript_events.event_json"),
+        ("ALTER TABLE session_windows ADD realm TEXT NOT NULL", "session_windows.realm"),
+        ("UPDATE schema_meta SET schema_version = 24", "version 23 and also 24"),
     ],
 )
-def test_an_unknown_version_is_refused_by_name(legacy, mode, change, named):
+def test_an_unknown_schema_is_refused_by_name(legacy, mode, change, named):
     legacy.at_version_23().sql(change)
     before = snapshot(legacy.sessions.parent)
     (issue,) = legacy.run(mode, code=1)["issues"]

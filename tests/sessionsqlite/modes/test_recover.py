@@ -59,11 +59,7 @@ def test_a_corrupt_database_is_quarantined_and_salvaged(legacy):
 
 def test_what_the_salvage_lost_comes_back_from_the_archive(imported):
     imported.zero_root_page("transcript_events")
-    issue = imported.run("recover", code=1)["issues"][0]
-    assert (
-        issue["code"] == "sqlite_transcript_count_mismatch" and " restore " in issue["nextAction"]
-    )
-    imported.run("restore"), imported.run("import"), imported.run("validate")
+    assert imported.run("recover")["validatedTranscriptEvents"] == 14
     assert imported.shown() == said(word="secret s")
 
 

@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from corpora.transcripts import conversation, entry, jsonl, message
-from tests.sessionsqlite.scenes import MAIN, State, codes
+from tests.sessionsqlite.scenes import MAIN, OTHER, State, codes
 from tests.support import contents, snapshot
 
 
@@ -158,3 +158,19 @@ def test_a_manifest_that_cannot_be_read_is_named(imported, data, words):
     (issue,) = imported.run("restore", code=1)["issues"]
     assert issue["file"] == str(path) and words in issue["message"]
     assert str(imported.archive) in issue["nextAction"]
+
+
+def test_of_files_that_went_on_between_two_runs_the_later_return(imported):
+    index = {MAIN: entry("s", label="new"), OTHER: entry("t"), "agent:main:u": entry("u")}
+    later = imported.write(index, {"s.jsonl": jsonl(conversation("s", 8, "secret s"))}).legacy()
+    imported.run("import")
+    for _ in range(2):
+        imported.run("restore")
+        assert later.items() < imported.legacy().items()
+
+
+def test_an_empty_index_does_not_stand_in_for_a_lost_one(imported):
+    imported.archived("sessions.json").unlink()
+    imported.write({}, {}).run("import")
+    imported.run("restore", code=1)
+    assert set(imported.legacy()) == {"s.jsonl", "t.jsonl"}

@@ -2,8 +2,9 @@
 
 import pytest
 
-from corpora.transcripts import START, message
+from corpora.transcripts import START, conversation, entry, jsonl, message
 from tests.sessionsqlite.scenes import MAIN, codes
+from tests.support import paste
 
 IN_S = "WHERE session_id = 's'"
 
@@ -80,3 +81,13 @@ def test_an_original_that_cannot_be_compared_is_not_passed(imported):
     imported.archived("s.jsonl").write_bytes(b"{}")
     imported.archived("t.jsonl").unlink()
     assert codes(imported.run("validate", code=1)) == ["archive_changed", "archive_missing"]
+
+
+def test_an_index_that_was_rewritten_with_the_same_time_validates(state):
+    for label in ("before", "after"):
+        state.write({MAIN: entry("s", label=label)}, {"s.jsonl": jsonl(conversation("s"))})
+        state.run("import")
+    assert state.entries()[MAIN]["label"] == "after" and not state.run("validate")["issues"]
+    state.sql("UPDATE session_entries SET entry_json = json_set(entry_json, '$.label', 'x')")
+    (issue,) = state.run("validate", code=1)["issues"]
+    assert paste(issue["nextAction"]).code == 0 and not state.run("validate")["issues"]
