@@ -22,7 +22,8 @@ MISSING_BYTES = "part of it is missing from the file"
 OVERWRITTEN = "part of it is overwritten with zeros or noise"
 BAD_RECORD = "its record is malformed"
 SHARED_CHAIN = "another row claims its overflow pages"
-FAULTS = (BROKEN_CHAIN, MISSING_BYTES, OVERWRITTEN, BAD_RECORD, SHARED_CHAIN)
+SPLICED = "its overflow pages hold another row, or another version of it"
+FAULTS = (BROKEN_CHAIN, MISSING_BYTES, OVERWRITTEN, BAD_RECORD, SHARED_CHAIN, SPLICED)
 _SHORTEST_EVIDENCE = 24
 
 
@@ -151,10 +152,11 @@ class _Value:
 
 
 def what_is_left(
-    image: Image, cell: Cell, data: bytes
+    image: Image, cell: Cell, data: bytes, fault: str
 ) -> tuple[dict[int, Value], dict[int, Value]]:
     """Of a damaged row, by position: the whole values, and the start of each that is cut."""
     linked = len(judge(image, cell, data, by_looks=False).pages) * (image.format.usable - 4)
+    linked = 0 if fault in (SHARED_CHAIN, SPLICED) else linked
     payload = image.payload(cell, data)[: cell.local_end - cell.body + linked]
     wrecked, at = [(len(payload), cell.size)], 0
     for sector in _sectors(image, cell, data):

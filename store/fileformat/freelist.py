@@ -57,19 +57,22 @@ class Freelist:
         self._image = image
         self.pages: set[int] = set()
         header = image.header
-        ended = self._follow(header.first_trunk)
-        self.sound = header.back_sound and ended and len(self.pages) == header.free_pages
+        self.broken_at = self._follow(header.first_trunk)
+        """The page that should have been a trunk, or 0."""
+        self.sound = (
+            header.back_sound and not self.broken_at and len(self.pages) == header.free_pages
+        )
         """Whether the header and the list agree."""
         self.complete = self.sound
         """Whether every free page is known."""
         if not self.sound:
             self._adopt_lost_trunks(unclaimed, in_use)
 
-    def _follow(self, page: int) -> bool:
+    def _follow(self, page: int) -> int:
         while page and page not in self.pages and (trunk := _trunk(self._image, page)):
             self.pages.update((page, *trunk[1]))
             page = trunk[0]
-        return not page
+        return page
 
     def _adopt_lost_trunks(self, unclaimed: Iterable[int], in_use: Sequence[int]) -> None:
         """Find the trunks that a ruined header or an earlier trunk no longer leads to."""
@@ -82,7 +85,7 @@ class Freelist:
                     listed.update(trunk[1])
         header, had_any = self._image.header, bool(self.pages)
         heads = trunks.keys() - trunks.values() - listed
-        ended = [self._follow(head) for head in sorted(heads)]
+        ended = [not self._follow(head) for head in sorted(heads)]
         if header.back_sound and len(self.pages) == header.free_pages:
             self.complete = True
         elif header.back_sound and header.free_pages:

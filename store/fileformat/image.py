@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import BinaryIO, NamedTuple
 
 from ..fs.system import read_at
@@ -15,6 +15,9 @@ from .sectors import SECTOR
 LOCK_BYTE = 0x40000000
 
 
+_FIRST_SPARE = 2**32
+
+
 class Overlay(NamedTuple):
     """Pages of a sidecar that replace those of the main file."""
 
@@ -22,6 +25,8 @@ class Overlay(NamedTuple):
     page_size: int
     page_count: int
     offsets: Mapping[int, int]
+    spare: Sequence[tuple[int, int | None]] = ()
+    """Other versions of pages: the number, and the offset in the sidecar or None for the file."""
 
 
 class Image:
@@ -30,6 +35,9 @@ class Image:
         self._main_size = os.fstat(self._main).st_size if main else 0
         self._sidecar = overlay.file.fileno() if overlay else -1
         self._offsets = overlay.offsets if overlay else {}
+        self._spare = overlay.spare if overlay else ()
+        self.spares = range(_FIRST_SPARE, _FIRST_SPARE + len(self._spare))
+        """Numbers that no page can have, under which the other versions are read."""
         self.gaps: dict[int, list[tuple[int, int]]] = {}
         """The spans of each page that could not be read, which stand as zeros."""
         self.unreadable_sectors: set[int] = set()
@@ -48,12 +56,18 @@ class Image:
         self.format = Format(self.page_size - self.header.reserved)
         self.lock_page = LOCK_BYTE // self.page_size + 1
 
+    def origin(self, page: int) -> int:
+        return self._spare[page - _FIRST_SPARE][0] if page in self.spares else page
+
     def page(self, number: int) -> bytes:
         return self._read(number, self.page_size)
 
     def _read(self, number: int, size: int) -> bytes:
         if number in self._offsets:
             descriptor, start = self._sidecar, self._offsets[number]
+        elif number >= _FIRST_SPARE and number in self.spares:
+            page, at = self._spare[number - _FIRST_SPARE]
+            descriptor, start = (self._sidecar, at) if at else (self._main, (page - 1) * size)
         else:
             descriptor, start = self._main, (number - 1) * size
         try:
@@ -87,7 +101,7 @@ class Image:
         return any(a < end and start < b for a, b in self.gaps.get(page, ()))
 
     def node(self, page: int) -> tuple[bytes, Node | None]:
-        if not 1 <= page <= self.page_count:
+        if not 1 <= page <= self.page_count and page not in self.spares:
             return b"", None
         data = self._read(page, self.page_size)
         return data, self.format.node(page, data)

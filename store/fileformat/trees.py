@@ -63,6 +63,8 @@ class Table(Tree):
     """In stored order, which leaves out virtual columns and may put the primary key first."""
     generated: frozenset[str] = frozenset()
     primary_key: list[str] = field(default_factory=list)
+    own_key: list[int] = field(default_factory=list)
+    """Where the columns stand that name a row, if its rowid is only a number."""
     rowid_alias: str | None = None
     rowid_name: str | None = None
     """A name that reaches the rowid in SQL, unless columns hide them all."""

@@ -23,6 +23,7 @@ class Wal:
     header_ruined: bool = False
     offsets: dict[int, int] = field(default_factory=dict)
     """Where the newest committed copy of each page lies."""
+    salts: bytes = b""
     page_count: int = 0
     commits: int = 0
     frames_skipped: int = 0
@@ -57,6 +58,28 @@ def read_wal(file: BinaryIO, *, stop_at_first_commit: bool = False) -> Wal | Non
             wal = Wal(page_size, header_ruined=True, frames_skipped=skipped)
             return _replay(file, wal, salts, order, None, stop_at_first_commit)
     return None
+
+
+def earlier_generations(file: BinaryIO, wal: Wal) -> list[tuple[int, dict[int, int]]]:
+    """A log starts again from its front, so its end keeps the last commits of earlier logs.
+
+    For each, the newest first: the database's size, and where its committed pages lie.
+    """
+    found: dict[bytes, tuple[int, dict[int, int]]] = {}
+    pending, earlier = dict[int, int](), bytes(FRAME_HEADER_SIZE)
+    for at, frame in _frames(file, wal.page_size):
+        page, page_count, salts, *_ = _FRAME.unpack_from(frame)
+        _, _, earlier_salts, first, second = _FRAME.unpack_from(earlier)
+        if salts != earlier_salts or salts == wal.salts:
+            pending = {}
+        elif page and any(_follows(frame, (first, second), order) for order in "<>"):
+            pending[page] = at + FRAME_HEADER_SIZE
+            if page_count:
+                offsets = found.get(salts, (0, {}))[1]
+                offsets |= pending
+                found[salts], pending = (page_count, offsets), {}
+        earlier = frame
+    return list(found.values())
 
 
 def _frames(file: BinaryIO, page_size: int, first: int = 0) -> Iterator[tuple[int, bytes]]:
@@ -99,6 +122,7 @@ def _replay(
     file: BinaryIO, wal: Wal, salts: bytes, order: str, seed: Checksum | None, stop_early: bool
 ) -> Wal:
     pending: dict[int, int] = {}
+    wal.salts = salts
     broken = False
     unsound_commits = 0
     for at, frame in _frames(file, wal.page_size, wal.frames_skipped):

@@ -9,32 +9,38 @@ from typing import Literal
 
 from ..fileformat.header import Header
 from ..fileformat.records import Key, Text, Value, values_of_key
-from ..fileformat.trees import Table
+from ..sql.connections import CHECKSUM_BYTES
 from ..text import counted
+from .output.aside import AsideFile
 from .output.rebuild import Built
-from .placement.losses import gaps, rows_by_index, rows_lost
+from .placement.losses import rows_lost
 from .placement.placement import NO_TABLE
 from .placement.plan import Plan
+from .placement.planning import Planned
 from .salvage_report import KeyRange, KeyValues, PageMap, Salvage, TableReport, WalReport
 from .survey.examination import Examination
 from .survey.sources import Source
 
 _LONGEST_KEY = 200
+MIXED = (
+    "its pages are of different ages, so the newest rows may be missing, "
+    "a row may be an older version, and a deleted one may be back"
+)
 
 
 def report(
     source: Source,
-    exam: Examination,
-    plan: Plan,
+    planned: Planned,
     header: Header,
     output: Path,
     noted: list[str],
     built: Built,
-    set_aside: Counter[Table | None],
+    aside: AsideFile | None,
 ) -> Salvage:
-    schema, tables = schema_state(exam, plan), table_reports(exam, plan, built, set_aside)
+    (exam, plan, *_), set_aside = planned, aside.counts if aside else Counter()
+    schema, tables = schema_state(exam, plan), table_reports(planned, built, aside)
     history = [table for table in tables if not table.name.startswith("sqlite_")]
-    doubtful = schema in ("none", "partial") or source.may_lack_commits or plan.notes
+    doubtful = schema in ("none", "partial") or source.may_lack_commits or plan.notes or exam.mixed
     return Salvage(
         source=source.files.main,
         output=output,
@@ -67,23 +73,23 @@ def _plain(values: Sequence[Value], encoding: str) -> KeyValues:
 
 
 def table_reports(
-    exam: Examination, plan: Plan, built: Built, set_aside: Counter[Table | None]
+    planned: Planned, built: Built, aside: AsideFile | None
 ) -> tuple[TableReport, ...]:
+    exam, plan, losses, _ = planned
+    set_aside, live = (aside.counts, aside.live) if aside else (Counter(), Counter())
+
     def bound(key: Key) -> KeyValues | None:
         return None if key is None else _plain(values_of_key(key), exam.image.encoding)
 
     reports = []
-    for table, load in plan.loads.items():
-        if not isinstance(table, Table) or table.derived:
-            continue
+    for table, loss in losses.items():
+        load, saved = plan.loads[table], built.saved.get(table, 0)
         internal = table.shadow_of and table.name != f"{table.shadow_of}_content"
         if (internal or table.name.startswith("sqlite_")) and not load.scan.damaged:
             continue
-        saved, listed = built.saved.get(table, 0), rows_by_index(exam, table)
-        open_ranges = [] if listed == saved else gaps(load)
-        lost = rows_lost(
-            saved=saved, aside=set_aside[table], indexed=listed, has_gaps=bool(open_ranges)
-        )
+        open_ranges = loss.rowid_ranges() if table.by_rowid else loss.gaps
+        has_gaps = bool(open_ranges or loss.unmatched)
+        lost = rows_lost(saved=saved, aside=live[table], indexed=loss.indexed, has_gaps=has_gaps)
         in_place = min(load.in_place, saved)
         invented = built.amendments.invented.get(table.name, ())
         reports.append(
@@ -94,6 +100,7 @@ def table_reports(
                 put_back=saved - in_place,
                 set_aside=set_aside[table],
                 lost=lost,
+                lost_at_least=lost or max(0, len(loss.unmatched) - set_aside[table]),
                 lost_ranges=tuple(KeyRange(bound(g.after), bound(g.before)) for g in open_ranges),
                 orphans=built.orphans[table.name],
                 filled_from_backup=len(built.amendments.filled[table]),
@@ -139,7 +146,9 @@ def notes(exam: Examination, written: Header) -> list[str]:
         said.append(f"the file is {missing} shorter than its header says")
     if image.unreadable_sectors:
         said.append(f"{counted(len(image.unreadable_sectors), 'sector')} could not be read")
-    if header.reserved:
+    if exam.mixed:
+        said.append(MIXED)
+    if header.reserved not in (0, CHECKSUM_BYTES):
         said.append(
             f"pages reserve {header.reserved} bytes; if the app keeps checksums there, "
             "it must VACUUM with their verification off"

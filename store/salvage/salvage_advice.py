@@ -10,6 +10,7 @@ from ..errors import StoremendError
 from ..fs.fileset import FileSet
 from ..text import command, counted
 from .salvage_report import Salvage
+from .survey.sources import OLDER
 
 
 def summary(report: Salvage) -> str:
@@ -23,14 +24,14 @@ def summary(report: Salvage) -> str:
     parts = [saved]
     if report.rows_set_aside:
         parts.append(f"{report.rows_set_aside:,} set aside")
-    lost = sum(table.lost or 0 for table in report.tables)
+    lost = sum(table.lost_at_least for table in report.tables)
     if any(table.lost is None for table in report.tables):
         parts.append(f"at least {lost:,} lost" if lost else "an unknown number lost")
     elif lost:
         parts.append(f"{lost:,} lost")
     if report.wal and report.wal.commits_lost:
         parts.append(f"{counted(report.wal.commits_lost, 'commit')} of the WAL lost")
-    if report.wal and report.wal.left_out:
+    if report.wal and report.wal.left_out not in (None, OLDER):
         parts.append("the WAL left out")
     if report.schema == "partial":
         parts.append("part of the schema lost")
@@ -58,7 +59,7 @@ def next_action(report: Salvage, source: FileSet, size: int, unfilled: bool) -> 
     if backup and unfilled and any(t.lost != 0 or t.set_aside for t in report.tables):
         fill = command(*again, "--fill-from", backup.path)
         return f"The backup of {backup.created[:10]} may hold lost rows: {fill}"
-    if report.wal and report.wal.left_out and report.wal.usable_by_force:
+    if report.wal and report.wal.left_out != OLDER and report.wal.usable_by_force:
         return f"To apply the WAL all the same: {command(*again, '--wal', 'use')}"
     return None
 

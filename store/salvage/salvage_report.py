@@ -31,6 +31,8 @@ class TableReport:
     orphans: int = 0
     filled_from_backup: int = 0
     invented: tuple[KeyValues, ...] = ()
+    lost_at_least: int = 0
+    """`lost`, or where that is unknown, the rows that an index shows to be lost."""
 
 
 @dataclass(frozen=True)

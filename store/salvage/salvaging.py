@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, replace
@@ -25,6 +24,7 @@ from ..fs.fileset import FileSet
 from ..fs.isolation import StrPath, isolated
 from ..progress import Progress, silent
 from ..sql import integrity
+from ..sql.checksums import seal
 from ..sql.donor import Donor, read_donor
 from ..sql.reading import reading, unchanging
 from ..text import command
@@ -33,8 +33,7 @@ from .output.amendments import amend
 from .output.aside import AsideFile, writing_aside
 from .output.rebuild import Built, rebuild, turn_to_wal_mode, verify
 from .placement.lost_commits import rows_of_lost_commits
-from .placement.placement import place
-from .placement.plan import make_plan
+from .placement.planning import plan_of
 from .placement.remnants import evidence_of, lacks_of
 from .salvage_advice import next_action, summary, way_back
 from .salvage_report import Salvage
@@ -201,8 +200,8 @@ def _salvage(
     way_on = f"Free some space, or change to a folder on another disk and run: {elsewhere}"
     files.require_space(output.parent, int(min(in_use, source.files.size()) * _HEADROOM), way_on)
     header = _header(exam, source.files, lenders.donors)
-    plan = make_plan(exam, place(exam, progress))
-    report = partial(reporting.report, source, exam, plan, header, output, lenders.notes)
+    exam, plan, *_ = planned = plan_of(exam, progress)
+    report = partial(reporting.report, source, planned, header, output, lenders.notes)
     files.step("write", output)
     if reporting.schema_state(exam, plan) == "none":
         with writing_aside(output, image.encoding) as by_shape:
@@ -210,8 +209,8 @@ def _salvage(
         if not by_shape.counts:
             raise _nothing(source.files.main)
         built = Built(problems=verify(output, catalog)[0])
-        return replace(report(built, Counter()), rows_saved=by_shape.counts.total())
-    amending = partial(amend, exam, plan, lenders.backups, options.stub_parents)
+        return replace(report(built, None), rows_saved=by_shape.counts.total())
+    amending = partial(amend, planned, lenders.backups, options.stub_parents)
     built = rebuild(exam, plan, header, output, amending, progress)
     files.step("write", aside_path)
     with writing_aside(aside_path, image.encoding) as aside:
@@ -219,10 +218,11 @@ def _salvage(
         if source.lost_commits:
             aside.add_cells(source.lost_commits, rows_of_lost_commits(source))
         if options.mend and not built.problems:
-            evidence = evidence_of(lacks_of(exam, plan, built.refused), built.amendments.filled)
-            so_far = report(built, aside.counts)
+            evidence = evidence_of(lacks_of(planned, built.refused), built.amendments.filled)
+            so_far = report(built, aside)
             options.mend(Unpublished(output, evidence, so_far, built.saved, aside))
             built.problems = verify(output, catalog)[0]
     if header.wal_mode:
         turn_to_wal_mode(output)
-    return replace(report(built, aside.counts), aside=aside_path if aside.counts else None)
+    seal(output)
+    return replace(report(built, aside), aside=aside_path if aside.counts else None)

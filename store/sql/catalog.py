@@ -10,7 +10,7 @@ import apsw
 from ..fileformat.records import ANY, BLOB, INTEGER, NULL, REAL, TEXT, order_of
 from ..fileformat.trees import ROWID, Index, Table, Tree
 from . import virtual
-from .columns import Column, ForeignKey, columns_of, foreign_keys, primary_key
+from .columns import Column, ForeignKey, columns_of, foreign_keys, primary_key, unique_keys
 from .connections import open_in_memory, rows, run_first_statement
 from .stand_ins import StandIns
 from .virtual import FULL_TEXT, VirtualTable
@@ -180,6 +180,8 @@ class Catalog:
         ]
         taken = {column.name.lower() for column in info}
         spare = [word for word in ("rowid", "_rowid_", "oid") if word not in taken]
+        names = [column.name for column in stored]
+        own = [] if alias or without_rowid else key or next(iter(unique_keys(self._db, name)), [])
         self.foreign_keys[name] = foreign_keys(self._db, name)
         return Table(
             name=name,
@@ -189,9 +191,10 @@ class Catalog:
             least_columns=len(masks) if name in _KNOWN_SHAPES else max(original, default=0) + 1,
             key_columns=key_columns,
             order=order,
-            columns=[column.name for column in stored],
+            columns=names,
             generated=frozenset(column.name for column in info if column.generated),
             primary_key=key,
+            own_key=[names.index(column) for column in own] if set(own) <= set(names) else [],
             rowid_alias=alias,
             rowid_name=None if without_rowid else alias or next(iter(spare), None),
         )

@@ -13,9 +13,8 @@ from ...conversations.orphans import links_of, stub_parents
 from ...fileformat.records import Key
 from ...fileformat.trees import Table
 from ..placement.placement import Aside
-from ..placement.plan import Plan
+from ..placement.planning import Planned
 from ..placement.remnants import evidence_of, lacks_of
-from ..survey.examination import Examination
 from .filling import fill
 
 
@@ -30,15 +29,14 @@ class Amendments:
 
 
 def amend(
-    exam: Examination,
-    plan: Plan,
+    planned: Planned,
     backups: Sequence[apsw.Connection],
     wants_stubs: bool,
     db: apsw.Connection,
     refused: list[Aside],
 ) -> Amendments:
-    done, encoding = Amendments(), exam.image.encoding
-    lacks = lacks_of(exam, plan, refused) if backups else []
+    done, encoding = Amendments(), planned.exam.image.encoding
+    lacks = lacks_of(planned, refused) if backups else []
     evidence = evidence_of(lacks, {})
     with db:
         for backup in backups:

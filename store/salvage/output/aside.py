@@ -15,7 +15,7 @@ from ...fileformat.trees import Table
 from ...sql.connections import open_for_writing
 from ...sql.inserting import as_stored, bindings, exactly
 from ...text import identifier
-from ..placement.placement import Aside
+from ..placement.placement import WAS_LIVE, Aside
 
 FORMAT_VERSION = 1
 APPLICATION_ID = int.from_bytes(b"smAs")
@@ -40,6 +40,8 @@ def writing_aside(path: Path, encoding: str) -> Iterator[AsideFile]:
 class AsideFile:
     def __init__(self, db: apsw.Connection, encoding: str) -> None:
         self.counts = Counter[Table | None]()
+        self.live = Counter[Table | None]()
+        """Those that nothing shows to be deleted or replaced."""
         self._db, self._encoding = db, encoding
         self._made: dict[object, tuple[str, int]] = {}
         self._shapes: dict[tuple[bool, int], list[list[str]]] = {}
@@ -49,7 +51,7 @@ class AsideFile:
             data, cells = image.cells(row.ref)
             for cell in cells:
                 if values := decode(image.payload(cell, data)):
-                    self._add(row.table, cell.page, cell.rowid, row.reason, values)
+                    self._add(row.table, image.origin(cell.page), cell.rowid, row.reason, values)
 
     def take(
         self, db: apsw.Connection, table: Table, reason: str, where: str, *bound: Value
@@ -78,6 +80,7 @@ class AsideFile:
             f"INSERT INTO {name} VALUES (?, ?, ?, {marks})", (page, rowid, reason, *bound)
         )
         self.counts[table] += 1
+        self.live[table] += page is None or reason.startswith(WAS_LIVE)
 
     def _shape(self, by_rowid: bool, values: list[Value]) -> tuple[str, int]:
         """Rows go together if they have as many columns, of the same kinds where not NULL."""

@@ -21,7 +21,7 @@ from ...sql.connections import rows, worker_threads
 from ...sql.inserting import insert
 from ...sql.mending import open_for_mending
 from ...text import identifier
-from ..placement.placement import MISFIT, Aside
+from ..placement.placement import MISFIT, REFUSED, Aside
 from ..placement.plan import Plan
 from ..survey.examination import Examination
 from ..survey.schema import schema_table
@@ -171,7 +171,8 @@ class _Attempt:
         if table.name not in self._emptied:
             # Newest first: of two rows with one unique key, the later has replaced the earlier.
             with db:
-                for ref in (*(() if copied else reversed(load.refs)), *load.singles):
+                singles = sorted(load.singles, key=self._plan.renumbered.__contains__)
+                for ref in (*(() if copied else reversed(load.refs)), *singles):
                     self._insert(db, table, ref)
         return True
 
@@ -182,9 +183,10 @@ class _Attempt:
             reason = "" if table.fits(image.types(cell, data)) else MISFIT
             try:
                 if not reason:
-                    insert(db, table, cell.rowid, decode(image.payload(cell, data)), image.encoding)
+                    rowid = None if cell.ref in self._plan.renumbered else cell.rowid
+                    insert(db, table, rowid, decode(image.payload(cell, data)), image.encoding)
             except _REFUSALS as error:
-                reason = f"SQLite refuses it: {error}"
+                reason = f"{REFUSED}: {error}"
             if reason:
                 self.built.refused.append(Aside(cell.ref, table, reason))
             else:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from array import array
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ...fileformat.records import Key
 from ...fileformat.trees import Table
 from ..survey.examination import Examination
 from .candidates import Candidate
+from .entries import Entries
 from .plan import Load
 
 
@@ -19,22 +23,76 @@ class Gap(NamedTuple):
     after: Key
     before: Key
 
-    def holds(self, key: Key) -> bool:
-        above = self.after is None or self.after < key
-        return above and (self.before is None or key < self.before)
 
+@dataclass
+class Loss:
+    gaps: list[Gap]
+    indexed: int | None = None
+    """How many rows the table had, if an index can be trusted to say."""
+    unmatched: set[Key] = field(default_factory=set)
+    """Where ages are mixed: rows that an index lists, and that the table lacks."""
 
-def rows_by_index(exam: Examination, table: Table) -> int | None:
-    """How many rows the table had, if an intact index over all of them says."""
-    scans = [exam.survey.scans[index] for index in table.indexes if not index.partial]
-    return max((w.rows for w in scans if not w.holes and not w.tree.root_guessed), default=None)
+    def may_hold(self, key: Key) -> bool:
+        gaps = self.gaps
+        at = bisect_left(gaps, True, key=lambda gap: gap.before is None or key < gap.before)
+        in_gap = at < len(gaps) and (gaps[at].after is None or gaps[at].after < key)
+        return in_gap or key in self.unmatched
+
+    def rowid_ranges(self) -> list[Gap]:
+        runs: list[Gap] = []
+        for rowid in sorted(filter(lambda key: not Loss(self.gaps).may_hold(key), self.unmatched)):
+            runs.append(
+                Gap(runs.pop().after if runs and runs[-1].before == rowid else rowid - 1, rowid + 1)
+            )
+        return sorted([*self.gaps, *runs], key=lambda gap: (gap.after is not None, gap.after))
 
 
 def rows_lost(*, saved: int, aside: int, indexed: int | None, has_gaps: bool) -> int | None:
-    """None if unknown."""
-    if has_gaps and indexed is not None and indexed >= saved:
+    """None if unknown. `aside` counts only rows that were live."""
+    if indexed is not None and indexed >= saved:
         return max(0, indexed - saved - aside)
     return None if has_gaps else 0
+
+
+def loss_of(exam: Examination, table: Table, load: Load, entries: Entries) -> Loss:
+    indexed, found = max(exam.index_sizes(table), default=None), gaps(load)
+    planned = load.in_place + load.put_back + len(load.singles)
+    if not exam.mixed:
+        return Loss([] if indexed == planned else found, indexed)
+    if not (load.damaged or table in exam.out_of_step) or not table.ordered:
+        return Loss(found)
+    is_saved = _saved_keys(exam, table, load)
+    keys = (index.row_key(entry) for index in table.indexes for entry in entries.of(index))
+    unmatched = {key for key in keys if key is not None and not is_saved(key)}
+    if table.by_rowid:
+        unmatched = {key for key in unmatched if isinstance(key, int)}
+    # Rowids are given out in order, so one that a leaf skips was deleted, not lost.
+    held, lookup = replace(load.scan, content=load.refs), exam.identity.lookup
+    lacking = {k for k in unmatched if not table.by_rowid or lookup.gap(held, k, k) is not None}
+    lists_all = indexed is not None and indexed - len(unmatched) == planned
+    if lists_all and lacking == unmatched and not exam.stale_freelist:
+        return Loss(found if unmatched else [], indexed, unmatched)
+    if not table.by_rowid:
+        return Loss(found or [Gap(None, None)] * (not lacking), None, lacking)
+    if not found or found[-1].before is not None:  # The newest rows may have left no trace.
+        found.append(Gap(max(lookup.highest(held), found[-1].before - 1 if found else 0), None))
+    return Loss(found, None, lacking)
+
+
+def _saved_keys(exam: Examination, table: Table, load: Load) -> Callable[[Key], bool]:
+    image, held = exam.image, replace(load.scan, content=load.refs)
+    singles = {
+        table.key(image, c, data) for data, cells in map(image.cells, load.singles) for c in cells
+    }
+    if not table.by_rowid:
+        return lambda key: key in singles or bool(exam.identity.lookup.row_at(held, key))
+    rowids = array("q", (c.rowid or 0 for ref in load.refs for c in image.cells(ref, False)[1]))
+
+    def is_saved(key: Key) -> bool:
+        at = bisect_left(rowids, key) if isinstance(key, int) else len(rowids)
+        return key in singles or (at < len(rowids) and rowids[at] == key)
+
+    return is_saved
 
 
 def gaps(load: Load) -> list[Gap]:

@@ -17,7 +17,11 @@ _DEEPEST = 8
 
 class Owners:
     def __init__(self, exam: Examination) -> None:
-        self._exam, self._image, self._identity = exam, exam.image, Identity(exam.survey)
+        self._exam, self._image, self._identity = (
+            exam,
+            exam.image,
+            Identity(exam.survey, exam.mixed),
+        )
         """Its own, for it learns the looks of the pages that are placed."""
         self._parents: dict[int, Scan] = {}
         """The table of each unreached interior page, once an index has listed a row under it."""
@@ -59,10 +63,10 @@ class Owners:
             if self.has_listed_sibling(stray, scan) and in_bounds(stray, scan):
                 return [scan]
         kind, parent = mapped(self._image, stray.page)
-        if kind == CHILD and not stray.displaced:
+        if kind == CHILD and not stray.displaced and not self._exam.mixed:
             scans = narrowed(scans, lambda scan: self._is_under(scan, parent))
         scans = self._identity.by_index(scans, rows)
-        if stray.not_freed and not stray.displaced:
+        if stray.not_freed and not stray.displaced and not self._exam.mixed:
             scans = narrowed(scans, lambda scan: self._has_room(scan, rows))
         if len(scans) > 1:
             return scans
@@ -108,12 +112,5 @@ class Owners:
         )
 
     def _is_unlike(self, scan: Scan, rows: Rows) -> bool:
-        """Rows of a table that is unknown or dropped may still fit loosely typed columns."""
-        usual = any(scan.tree.fits_well(self._image.types(c, rows.data)) for c in rows.cells)
         unknown_tables = self._exam.schema.damaged and not self._exam.schema.donor
-        if (usual and not unknown_tables) or self._identity.listed(scan, rows):
-            return False
-        profile = self._identity.profile(scan)
-        if not profile.known:
-            return not usual
-        return profile.surprise(rows.cells, rows.data) > usual
+        return self._identity.is_unlike(scan, rows, unknown_tables)

@@ -6,13 +6,15 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 
+from ...fileformat import contents
 from ...fileformat.pages import INDEX_INTERIOR, Cell, leaf_ref
 from ...fileformat.records import Key
 from ...fileformat.trees import Table, Tree
 from ...progress import Progress
 from ..survey.examination import Examination, holds_history
-from ..survey.identity import Rows
+from ..survey.identity import Identity, Rows
 from ..survey.survey import Scan, within
 from .candidates import Candidate, best_without_overlap
 from .liveness import continuing, is_live
@@ -28,6 +30,9 @@ OTHER_VERSION = "the table holds another version of it"
 NO_ORDER = "its place in the table depends on a collation that only the app has"
 NO_PLACE = "no damaged part of the table explains it"
 MISFIT = "it does not fit the columns or the key range of its page"
+REFUSED = "SQLite refuses it"
+WAS_LIVE = (CUT, *contents.FAULTS, MISFIT, f"{REFUSED}: NOT NULL", f"{REFUSED}: CHECK")
+"""How the reason starts, for a row that nothing shows to be deleted or replaced."""
 
 
 @dataclass(slots=True)
@@ -45,6 +50,20 @@ class Placement:
     """Rows that only SQLite can put in their place."""
     aside: list[Aside] = field(default_factory=list)
     torn: set[int] = field(default_factory=set)
+    renumbered: set[int] = field(default_factory=set)
+    """Those of the singles whose rowid another writer took."""
+    rejected: dict[Tree, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
+    """Rows that were reached or chosen, and why they are to be set aside after all."""
+
+    @property
+    def unexplained(self) -> bool:
+        """Whether sound pages hold rows that no destroyed page accounts for."""
+        doubted = (
+            row.ref
+            for row in self.aside
+            if row.reason in (NOT_LISTED, NO_PLACE, MAYBE_DELETED, OTHER_VERSION)
+        )
+        return any(ref >> 20 not in self.torn for ref in chain(doubted, *self.singles.values()))
 
 
 def place(exam: Examination, progress: Progress) -> Placement:
@@ -53,8 +72,12 @@ def place(exam: Examination, progress: Progress) -> Placement:
 
 class _Placer:
     def __init__(self, exam: Examination) -> None:
-        self._exam, self._image, self._identity = exam, exam.image, exam.identity
-        self._lookup, self._strays = exam.identity.lookup, Strays(exam)
+        self._exam, self._image, self._identity = (
+            exam,
+            exam.image,
+            Identity(exam.survey, exam.mixed),
+        )
+        self._lookup, self._strays = self._identity.lookup, Strays(exam)
         self._result = Placement(torn=self._strays.torn)
         self._candidates: dict[Scan, list[Candidate]] = defaultdict(list)
         self._stale: set[Scan] = set()

@@ -33,7 +33,7 @@ class Load:
 
     @property
     def damaged(self) -> bool:
-        return self.scan.damaged or bool(self.put_back)
+        return self.scan.damaged or bool(self.put_back or self.singles)
 
 
 @dataclass
@@ -43,20 +43,16 @@ class Plan:
     notes: list[str]
     spills: Mapping[int, tuple[int, ...]]
     torn: set[int]
+    renumbered: set[int] = field(default_factory=set)
 
 
 def make_plan(exam: Examination, placement: Placement) -> Plan:
-    chosen = {tree: [c.ref for c in found] for tree, found in placement.candidates.items()}
-    survey = exam.survey.with_cells(
-        {
-            tree: [*placement.singles.get(tree, ()), *chosen.get(tree, ())]
-            for tree in exam.survey.scans
-        }
-    )
-    plan, scans = (
-        Plan({}, list(placement.aside), [], survey.spills, placement.torn),
-        survey.scans.values(),
-    )
+    refs = {tree: [c.ref for c in found] for tree, found in placement.candidates.items()}
+    for tree, singles in placement.singles.items():
+        refs[tree] = [*refs.get(tree, ()), *singles]
+    survey = exam.survey.with_cells(refs, placement.rejected)
+    plan = Plan({}, list(placement.aside), [], survey.spills, placement.torn)
+    plan.renumbered, scans = placement.renumbered, survey.scans.values()
     steady = (scan for scan in scans if holds_history(scan) and not scan.naturally_odd)
     damaged = exam.schema.damaged or bool(placement.torn) or any(scan.damaged for scan in scans)
     damaged = damaged or any(looks.plainly for scan in steady for _, looks in scan.suspects)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -13,30 +12,22 @@ from ...conversations.evidence import Evidence, Remnant
 from ...fileformat import contents
 from ...fileformat.records import Key, Text, Value
 from ...fileformat.trees import Table
-from ..survey.examination import Examination, holds_history
-from .entries import Entries
-from .losses import Gap, gaps, rows_by_index
-from .placement import CUT, Aside
-from .plan import Load, Plan
-
-_LIVE = (CUT, *contents.FAULTS, "SQLite refuses it: NOT NULL", "SQLite refuses it: CHECK")
-"""The reasons for setting aside a row that nothing shows to be deleted or replaced."""
+from .losses import Gap, Loss
+from .placement import MISFIT, WAS_LIVE, Aside
+from .planning import Planned
 
 
-def lacks_of(exam: Examination, plan: Plan, refused: list[Aside]) -> list[Lack]:
+def lacks_of(planned: Planned, refused: list[Aside]) -> list[Lack]:
     """One for each table that may lack rows."""
-    loads = {table: plan.loads[table] for table in exam.schema.catalog.tables}
-    saved = {table: replace(load.scan, content=load.refs) for table, load in loads.items()}
-    entries, partial = Entries(exam, saved), defaultdict(list)
-    for row in (*plan.aside, *refused):
-        if row.reason.startswith(_LIVE):
-            partial[row.table].append(row.ref)
-    lacks = (
-        Lack(exam, table, load, partial[table], entries)
-        for table, load in loads.items()
-        if holds_history(load.scan)
-    )
-    return [lack for lack in lacks if lack.gaps or lack.partial]
+    partial = defaultdict(list)
+    for row in (*planned.plan.aside, *refused):
+        if row.reason.startswith(WAS_LIVE) and row.reason != MISFIT:
+            partial[row.table].append(row)
+    return [
+        Lack(planned, table, partial[table])
+        for table, loss in planned.losses.items()
+        if loss.gaps or loss.unmatched or partial[table]
+    ]
 
 
 def evidence_of(lacks: list[Lack], filled: Mapping[Table, set[Key]]) -> Evidence:
@@ -58,25 +49,21 @@ def evidence_of(lacks: list[Lack], filled: Mapping[Table, set[Key]]) -> Evidence
 class Lack:
     """The rows that one table lacks."""
 
-    def __init__(
-        self, exam: Examination, table: Table, load: Load, partial: list[int], entries: Entries
-    ) -> None:
-        self.table, self._exam, self._image = table, exam, exam.image
-        self._entries, self._load = entries, load
-        self._listed = rows_by_index(exam, table)
-        whole = self._listed == load.in_place + load.put_back + len(load.singles)
-        self.gaps = [] if whole else gaps(load)
-        self.partial = {
-            table.key(self._image, cell, data): (cell, data)
-            for data, cells in map(self._image.cells, partial)
+    def __init__(self, planned: Planned, table: Table, partial: list[Aside]) -> None:
+        self.table, self._exam, self._image = table, planned.exam, planned.exam.image
+        self._entries, self._load = planned.entries, planned.plan.loads[table]
+        self._loss, self._known_as = planned.losses[table], cache(self._group_by)
+        self._partial = {
+            table.key(self._image, cell, data): replace(row, ref=cell.ref)
+            for row in partial
+            for data, cells in [self._image.cells(row.ref)]
             for cell in cells
         }
-        self._known_as = cache(self._group_by)
 
     def ranges(self) -> list[Gap]:
         """Those of the rowids that it may lack."""
-        alone = self.partial if self.table.by_rowid else ()
-        return [*self.gaps, *(Gap(rowid - 1, rowid + 1) for rowid in alone)]
+        unmatched = {*self._loss.unmatched, *self._partial}
+        return Loss(self._loss.gaps, None, unmatched).rowid_ranges() if self.table.by_rowid else []
 
     @cached_property
     def remnants(self) -> dict[Key, Remnant]:
@@ -86,9 +73,10 @@ class Lack:
             for entry in self._entries.of(index):
                 if (key := index.row_key(entry)) is not None and self._is_missing(key):
                     known.setdefault(key, {}).update(self._named(index.columns_in(entry)))
-        for key, (cell, data) in self.partial.items():
+        for key, row in self._partial.items():
             if key is not None and self._is_missing(key):
-                whole, started = contents.what_is_left(self._image, cell, data)
+                data, (cell,) = self._image.cells(row.ref)
+                whole, started = contents.what_is_left(self._image, cell, data, row.reason)
                 known[key] = dict(self._named(whole)) | known.get(key, {})
                 cut[key] = {c: v for c, v in self._named(started) if c not in known[key]}
         for key in known if table.rowid_alias else ():
@@ -119,11 +107,9 @@ class Lack:
         return {self.table.key(self._image, c, data) for data, cells in found for c in cells}
 
     def _is_missing(self, key: Key) -> bool:
-        if key in self.partial:
+        if key in self._partial and not self._exam.mixed:
             return True
-        at = bisect_left(self.gaps, True, key=lambda gap: gap.before is None or key < gap.before)
-        in_gap = at < len(self.gaps) and self.gaps[at].holds(key)
-        return in_gap and key not in self._inserted
+        return (key in self._partial or self._loss.may_hold(key)) and key not in self._inserted
 
     def may_lack(self, given: Mapping[str, Any]) -> bool:
         table = self.table
@@ -140,7 +126,7 @@ class Lack:
             values["rowid"] = rowid
         groups = self._known_as(tuple(values)).items()
         agreeing = [by for by, found in groups if tuple(values[name] for name in by) in found]
-        if self._listed is not None:  # So every lost row has left a remnant.
+        if self._loss.indexed is not None:  # So every lost row has left a remnant.
             return any(by or not self._is_denied(values, rowid) for by in agreeing)
         return any(agreeing) or not self._is_denied(values, rowid)
 

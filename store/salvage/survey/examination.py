@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import takewhile
 
 from ...fileformat.freelist import Freelist
 from ...fileformat.image import Image
@@ -27,32 +28,52 @@ class Examination:
     identity: Identity
     matched_by_order: list[str]
     """Tables whose pages were told from a twin's only by the order of their creation."""
+    stale_freelist: bool
+    """Whether the first page is plainly older than others."""
+    out_of_step: frozenset[Table] = frozenset()
+    """Tables that a whole index contradicts."""
+    mixed: bool = False
+    """Whether its pages are of different ages, as after a copy made while the app wrote."""
 
     @property
     def scans(self) -> list[Scan]:
         """Those of the tables that hold the app's rows."""
         return [scan for scan in self.survey.scans.values() if holds_history(scan)]
 
-    @property
-    def misfits(self) -> int:
-        """Pages that are sound in themselves, and yet disagree with the rest."""
-        survey, free = self.survey, self.freelist.pages
-        astray = sum(not h.destroyed for scan in survey.scans.values() for h in scan.holes)
-        doubly_used = sum(
-            page <= self.image.page_count and survey.owners[page] > 0 for page in free
+    def index_sizes(self, table: Table) -> set[int]:
+        """How many rows the table had, by each whole index over all of them."""
+        scans = (
+            self.survey.scans[i] for i in table.indexes if not i.partial and not i.root_guessed
         )
-        return astray + doubly_used + len(survey.contested)
-
-    @property
-    def leaks(self) -> bool:
-        """Whether a page with rows is neither reached nor free."""
-        unreached = (p for p in self.survey.unclaimed() if p not in self.freelist.pages)
-        nodes = (self.image.node(page)[1] for page in unreached)
-        return any(node and node.pointers for node in nodes)
+        return {scan.rows for scan in scans if not scan.holes}
 
     @property
     def damaged(self) -> bool:
         return self.schema.damaged or any(scan.damaged for scan in self.survey.scans.values())
+
+    @property
+    def leaks(self) -> bool:
+        """Whether a page with anything on it is neither reached nor free, and no hole says why."""
+        unreached = (p for p in self.survey.unclaimed() if p not in self.freelist.pages)
+        within = takewhile(self.image.header.page_count.__ge__, unreached)
+        return (
+            not self.damaged
+            and self.freelist.sound
+            and any(any(self.image.page(p)) for p in within)
+        )
+
+    @property
+    def disagrees(self) -> bool:
+        """Damage destroys pages. Sound ones that do not fit are of another age or database."""
+        holes = [hole for scan in self.survey.scans.values() for hole in scan.holes]
+        never_written = any(not self.image.holds(hole.page) for hole in holes)
+        if self.mixed or self.survey.contested or not all(hole.destroyed for hole in holes):
+            return True
+        return never_written if holes else self.damaged or not self.freelist.sound
+
+    @property
+    def whole(self) -> bool:
+        return bool(self.schema.catalog.entries) and not self.damaged and not self.disagrees
 
 
 def holds_history(scan: Scan) -> bool:
@@ -97,7 +118,28 @@ def _examine(image: Image, donor: Donor | None, progress: Progress) -> Examinati
     freelist = survey.freelist()
     for scan in _newer_than_the_store(survey, freelist.pages | schema.stray_pages):
         scan.holes.clear()
-    return Examination(image, schema, freelist, survey, identity, by_order)
+    exam = Examination(
+        image, schema, freelist, survey, identity, by_order, _is_stale(survey, freelist)
+    )
+    out_of_step = frozenset(t for t in schema.catalog.tables if _is_out_of_step(exam, t))
+    mixed = exam.stale_freelist or bool(out_of_step) or exam.leaks
+    return replace(exam, out_of_step=out_of_step, mixed=mixed)
+
+
+def _is_out_of_step(exam: Examination, table: Table) -> bool:
+    scan, sizes = exam.survey.scans[table], exam.index_sizes(table)
+    return len(sizes) > 1 or any(n < scan.rows or (n > scan.rows and not scan.holes) for n in sizes)
+
+
+def _is_stale(survey: Survey, freelist: Freelist) -> bool:
+    """Damage destroys pages. It does not put free ones to use, or add any past the end."""
+    image, header = survey.image, survey.image.header
+    if not header.back_sound:
+        return False
+    in_use = (page for page in freelist.pages if page <= image.page_count and survey.owners[page])
+    beyond = (page for page in survey.unclaimed() if page > header.page_count)
+    nodes = ((page, *image.node(page)) for page in (freelist.broken_at, *beyond))
+    return any(in_use) or any(n and image.format.is_sound(p, data, n) for p, data, n in nodes)
 
 
 def _newer_than_the_store(survey: Survey, explained: set[int]) -> list[Scan]:

@@ -41,9 +41,10 @@ def sample_under(image: Image, page: int) -> Rows:
 
 
 class Identity:
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: Survey, mixed: bool = False) -> None:
         self._survey, self._image = survey, survey.image
-        self.lookup = Lookup(survey)
+        self._mixed = mixed
+        self.lookup = Lookup(survey, mixed)
         self.profile = cache(lambda scan: Profile.of(self._image, scan))
         self.are_mirrors = cache(self._are_mirrors)
         self._fitting = cache(self._fitting_shape)
@@ -82,7 +83,8 @@ class Identity:
             answers = {scan: self.listed(scan, some) for scan in scans}
             if any(answers.values()):
                 break
-        return by_index(answers)
+        # A stale index denies its own table's rows, while a twin's cannot say.
+        return narrowed(scans, answers.get) if self._mixed else by_index(answers)
 
     def by_looks(self, scans: list[Scan], rows: Rows) -> list[Scan]:
         types = [self._image.types(cell, rows.data) for cell in rows.cells]
@@ -92,6 +94,14 @@ class Identity:
             return Likeness(surprise, all(map(scan.tree.fits_well, types)))
 
         return by_looks({scan: likeness(scan) for scan in scans}) if scans[1:] else scans
+
+    def is_unlike(self, scan: Scan, rows: Rows, unknown_tables: bool) -> bool:
+        """Rows of a table that is unknown or dropped may still fit loosely typed columns."""
+        usual = any(scan.tree.fits_well(self._image.types(c, rows.data)) for c in rows.cells)
+        if (usual and not unknown_tables) or self.listed(scan, rows):
+            return False
+        profile = self.profile(scan)
+        return profile.surprise(rows.cells, rows.data) > usual if profile.known else not usual
 
     def holds_copy(self, scan: Scan, rows: Rows) -> bool:
         """Whether one of the rows was reached in that tree, byte for byte."""

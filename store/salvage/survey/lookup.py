@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import takewhile
 
 from ...fileformat.image import Image
 from ...fileformat.pages import INDEX_INTERIOR, INDEX_LEAF, Cell, Node, parts_of
-from ...fileformat.records import Key, Value
+from ...fileformat.records import Key, Value, decode
 from ...fileformat.trees import Index, Table
 from .survey import Scan, Survey
 
@@ -25,6 +25,13 @@ class _IndexPage:
         self.children = image.format.children(data, node) if node.kind == INDEX_INTERIOR else []
         self._keys: dict[int, Key] = {}
 
+    @cached_property
+    def highest(self) -> int:
+        """The highest rowid that it lists, which tells its age."""
+        cells = self._image.format.cells(self._page, self._data, self.node, typed=False)
+        lasts = (decode(self._image.payload(cell, self._data))[-1:] for cell in cells)
+        return max((value for last in lasts for value in last if isinstance(value, int)), default=0)
+
     def __len__(self) -> int:
         return len(self.node.pointers)
 
@@ -37,9 +44,11 @@ class _IndexPage:
 
 
 class Lookup:
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: Survey, mixed: bool) -> None:
+        self._mixed = mixed
         self._survey, self._image = survey, survey.image
         self._index_page = lru_cache(1024)(self._read_index_page)
+        self._cells = lru_cache(64)(self._image.cells)
         self._span = lru_cache(8192)(self._read_span)
 
     def is_listed(
@@ -53,7 +62,7 @@ class Lookup:
         values, answer = self._image.values(cell, data, reach), None
         for index in usable:
             key = index.key_for(cell.rowid, values)
-            found = None if key is None else self._search(index, key)
+            found = None if key is None else self._search(index, key, cell.rowid)
             if found:
                 return True
             if found is False and not index.partial and not index.root_guessed:
@@ -75,7 +84,7 @@ class Lookup:
         sound = self._image.format.is_sound(page, data, node)
         return _IndexPage(self._image, index, page, data, node) if sound else None
 
-    def _search(self, index: Index, key: Key) -> bool | None:
+    def _search(self, index: Index, key: Key, rowid: int | None = None) -> bool | None:
         """Whether an entry starts with this key."""
         page, low, high = index.root, None, None
         for _ in range(_DEEPEST):
@@ -83,13 +92,17 @@ class Lookup:
             if entries is None:
                 return None
             if not len(entries):
-                return False if page == index.root else None
+                return False if page == index.root and not self._mixed else None
             first, last = entries[0], entries[len(entries) - 1]
             if (low is not None and not low < first) or (high is not None and not last < high):
                 return None
             at = bisect_left(entries, key)
             if at < len(entries) and entries[at][: len(key)] == key:
                 return True
+            if not entries.children and self._mixed:
+                # Its parent may predate a split, and the page itself the row.
+                knows = 0 < at < len(entries) and (rowid is None or entries.highest >= rowid)
+                return False if knows else None
             if not entries.children:
                 return False
             low = entries[at - 1] if at else low
@@ -110,6 +123,10 @@ class Lookup:
     def _position(self, scan: Scan, key: Key) -> int:
         return bisect_left(range(len(scan.content)), key, key=lambda n: self._span(scan, n)[1])
 
+    def highest(self, scan: Scan) -> Key:
+        """The last rowid that was reached."""
+        return self._span(scan, len(scan.content) - 1)[1] if scan.content else 0
+
     def gap(self, scan: Scan, first: Key, last: Key) -> int | None:
         """Where these keys would stand in the content; None if they overlap what is there."""
         at = self._position(scan, first)
@@ -120,10 +137,23 @@ class Lookup:
         found = self.row_at(scan, key)
         return found[1][found[0].body : found[0].local_end] if found else None
 
+    def has(self, scan: Scan, cell: Cell, data: bytes) -> bool | None:
+        """Whether the tree holds this very cell, or an unrelated one under its key; else None."""
+        tree = scan.tree
+        if (key := tree.key(self._image, cell, data)) is None:
+            return None
+        if isinstance(tree, Index):
+            return self._search(tree, key) or None
+        held = self.payload_at(scan, key)
+        if held == data[cell.body : cell.local_end]:
+            return True
+        edited = held and isinstance(tree, Table) and self.is_listed(tree, cell, data)
+        return False if held and not edited else None
+
     def row_at(self, scan: Scan, key: Key) -> tuple[Cell, bytes] | None:
         if not scan.tree.ordered or (at := self._position(scan, key)) == len(scan.content):
             return None
-        data, cells = self._image.cells(scan.content[at], typed=False)
+        data, cells = self._cells(scan.content[at], False)
         n = bisect_left(cells, key, key=lambda cell: scan.tree.key(self._image, cell, data))
         if n < len(cells) and scan.tree.key(self._image, cells[n], data) == key:
             return cells[n], data

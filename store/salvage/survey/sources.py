@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import BinaryIO, Literal
 
 from ...fileformat.image import Image, Overlay
 from ...fileformat.journal import read_journal
-from ...fileformat.wal import HEADER_SIZE, Wal, read_wal
+from ...fileformat.wal import HEADER_SIZE, Wal, earlier_generations, read_wal
 from ...fs.fileset import FileSet, size_of
 from ...progress import Progress
 from ...sql.donor import Donor
 from ...text import counted
+from . import lineage
 from .examination import Examination, examine
 
 WalChoice = Literal["auto", "use", "ignore"]
+OLDER = "it is older than the database"
 
 
 @dataclass
 class Source:
     files: FileSet
-    donors: Sequence[Donor]
     exam: Examination | None = None
     """None if no page of a database was recognised."""
     wal: Wal | None = None
@@ -37,7 +39,8 @@ class Source:
 
     @property
     def may_lack_commits(self) -> bool:
-        return bool(self.wal_destroyed or self.wal_left_out or (self.wal and self.wal.commits_lost))
+        unread = self.wal_left_out not in ("", OLDER) or (self.wal and self.wal.commits_lost)
+        return bool(self.wal_destroyed or unread)
 
 
 @contextmanager
@@ -49,7 +52,8 @@ def open_source(
             stack.enter_context(path.open("rb")) if size_of(path) else None
             for path in (files.main, files.wal, files.journal)
         )
-        source, plain = Source(files, donors), Image(main)
+        source, plain = Source(files), Image(main)
+        look = cache(partial(examine, donors=donors, progress=progress))
         journal = journal_file and read_journal(journal_file)
         fits = journal and (not plain.recognised or journal.page_size == plain.page_size)
         if journal_file and journal and fits:
@@ -58,74 +62,89 @@ def open_source(
         if wal_file:
             progress("Reading the WAL", 0, 0)
             source.wal = wal = read_wal(wal_file)
-            source.wal_destroyed = (
-                bool(wal.frames_skipped) if wal else size_of(files.wal) > HEADER_SIZE
-            )
+            destroyed = wal.frames_skipped if wal else size_of(files.wal) > HEADER_SIZE
+            source.wal_destroyed = bool(destroyed)
             if not wal:
                 source.notes.append("the WAL holds no readable frame")
             elif choice == "ignore":
                 source.wal_left_out = "you asked for that"
+            elif plain.recognised and wal.page_size != plain.page_size:
+                source.wal_left_out = "its pages have another size, so it is another database's"
             else:
-                _lay_over(source, main, wal_file, plain, choice == "use", progress)
+                source = _WithWal(source, main, plain, wal_file, wal, look).choose(choice == "use")
         if not source.exam and (plain.recognised or plain.header.back_sound):
-            source.exam = examine(plain, donors, progress)
+            source.exam = look(plain)
+        look.cache_clear()
         yield source
 
 
-def _lay_over(
-    source: Source,
-    main: BinaryIO | None,
-    file: BinaryIO,
-    plain: Image,
-    forced: bool,
-    progress: Progress,
-) -> None:
-    wal, donors = source.wal, source.donors
-    assert wal
-    if plain.recognised and wal.page_size != plain.page_size:
-        source.wal_left_out = "its pages have another size, so it belongs to another database"
-        return
-    if wal.lost_offsets:
-        pages = max(wal.page_count, plain.page_count, *wal.lost_offsets)
-        offsets = wal.offsets | wal.lost_offsets
-        source.lost_commits = Image(main, Overlay(file, wal.page_size, pages, offsets))
-    if not wal.commits:
-        return
-    image = Image(main, Overlay(file, wal.page_size, wal.page_count, wal.offsets))
-    reason = "" if forced else _differing_headers(plain, image)
-    exam = None if reason else examine(image, donors, progress)
-    if exam and not forced and plain.recognised and _disagrees(exam):
-        alone = examine(plain, donors, progress)
-        if not alone.damaged and not _disagrees(alone) and alone.schema.catalog.entries:
-            source.exam = alone
-            reason = "its pages do not fit a database that is whole without them"
-    if reason:
-        source.wal_left_out = f"{reason}, so it belongs to another database or generation"
-        source.lost_commits, source.wal_could_be_forced = None, True
-        return
-    source.exam = exam
-    if wal.frames_skipped:
-        skipped = counted(wal.frames_skipped, "frame")
-        source.notes.append(f"the WAL's header and its first {skipped} are destroyed")
+@dataclass
+class _WithWal:
+    source: Source
+    main: BinaryIO | None
+    plain: Image
+    file: BinaryIO
+    wal: Wal
+    look: Callable[[Image], Examination]
 
+    def choose(self, forced: bool) -> Source:
+        plain, wal = self.plain, self.wal
+        if not wal.commits:
+            return self._applied(None)
+        laid = self._image(wal.page_count, wal.offsets)
+        if forced or not (self.main and plain.recognised):
+            return self._applied(self.look(laid))
+        if reason := lineage.foreign_header(plain.header, laid.header):
+            return self._foreign(reason)
+        older = lineage.is_older(self.source.files, self.main, self.file, plain, laid)
+        if not older and not (exam := self.look(laid)).disagrees:
+            return self._applied(exam)
+        alone = self.look(plain)
+        kinship = lineage.kinship(alone, laid, wal.offsets)
+        if not kinship.is_kin:
+            if older or alone.whole:
+                return self._foreign("its pages do not fit the database")
+            return self._applied(self.look(laid))
+        if older or (alone.whole and lineage.has_taken(plain, laid, wal.offsets)):
+            return self._older(alone.whole and kinship.is_contained)
+        return self._applied(self._over_an_older_file())
 
-def _disagrees(exam: Examination) -> bool:
-    """Damage destroys pages; a foreign WAL brings sound ones that do not belong."""
-    return bool(exam.misfits) or (not exam.damaged and (exam.leaks or not exam.freelist.sound))
+    def _image(
+        self, pages: int, offsets: dict[int, int], spare: Sequence[tuple[int, int | None]] = ()
+    ) -> Image:
+        return Image(self.main, Overlay(self.file, self.wal.page_size, pages, offsets, spare))
 
+    def _over_an_older_file(self) -> Examination:
+        """Commits are missing between the two. The end of the WAL may still have some."""
+        between, spare = dict[int, int](), list[tuple[int, int | None]]()
+        for pages, offsets in earlier_generations(self.file, self.wal):
+            if lineage.has_taken(self.plain, self._image(pages, offsets), offsets):
+                spare += offsets.items()
+            else:
+                between = offsets | between
+        offsets = between | self.wal.offsets
+        spare += ((page, between[page]) for page in between.keys() & self.wal.offsets)
+        spare += ((page, None) for page in offsets if page <= self.plain.page_count)
+        image = self._image(self.wal.page_count, offsets, spare)
+        return replace(self.look(image), mixed=True)
 
-def _differing_headers(plain: Image, laid_over: Image) -> str:
-    old, new = plain.header, laid_over.header
-    if not (old.back_sound and new.back_sound and old.schema_cookie):
-        return ""
-    if old.encoding != new.encoding:
-        return "its text has another encoding"
-    if old.application_id and old.application_id != new.application_id:
-        return "it names another application"
-    if new.schema_cookie < old.schema_cookie:
-        return "its schema is older than the database's"
-    # Only auto-vacuum and VACUUM, which counts as a change of schema, make a file smaller.
-    shrunk = laid_over.page_count < min(old.page_count, plain.page_count)
-    if shrunk and not old.auto_vacuum and new.schema_cookie == old.schema_cookie:
-        return "it describes a smaller database"
-    return ""
+    def _applied(self, exam: Examination | None) -> Source:
+        wal, source = self.wal, replace(self.source, exam=exam, notes=self.source.notes[:])
+        if wal.lost_offsets:
+            pages = max(wal.page_count, self.plain.page_count, *wal.lost_offsets)
+            source.lost_commits = self._image(pages, wal.offsets | wal.lost_offsets)
+        if wal.frames_skipped:
+            skipped = counted(wal.frames_skipped, "frame")
+            source.notes.append(f"the WAL's header and its first {skipped} are destroyed")
+        return source
+
+    def _older(self, needless: bool) -> Source:
+        exam = self.look(self.plain)
+        if not needless:  # Its pages may have rows that the file lacks.
+            image = self._image(self.plain.page_count, {}, [*self.wal.offsets.items()])
+            exam = replace(self.look(image), mixed=True)
+        return replace(self.source, exam=exam, wal_left_out=OLDER, wal_could_be_forced=True)
+
+    def _foreign(self, reason: str) -> Source:
+        reason += ", so it belongs to another database or generation"
+        return replace(self.source, wal_left_out=reason, wal_could_be_forced=True)

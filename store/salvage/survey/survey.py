@@ -120,12 +120,19 @@ class Survey:
             self._count(scan, tree.root, 0)
         return scan
 
-    def with_cells(self, refs: Mapping[Tree, list[int]]) -> Survey:
+    def with_cells(
+        self, refs: Mapping[Tree, list[int]], rejected: Mapping[Tree, dict[int, str]]
+    ) -> Survey:
         """A copy that has also checked these strays' cells, and claimed their overflow pages."""
         more = copy(self)
         more.owners, more._chain_cells = self.owners[:], self._chain_cells[:]
         more.spills = dict(self.spills)
         more.scans = {tree: scan.copy() for tree, scan in self.scans.items()}
+        for tree, (ref, reason) in ((t, row) for t in rejected for row in rejected[t].items()):
+            page, start, _ = parts_of(ref)
+            more.scans[tree].rejected_cells[page][start] = reason
+            for page, _, _ in self.image.chain(self.image.cells(ref)[1][0]):
+                more.owners[page] = 0 if self._chain_cells[page] == ref else more.owners[page]
         for scan, ref in ((more.scans[tree], ref) for tree in refs for ref in refs[tree]):
             page, start, kind = parts_of(ref)
             data, node = self.image.node(page)
@@ -142,11 +149,13 @@ class Survey:
         if node and usable and node.pointers and node.kind == INDEX_LEAF:
             cell = self.image.format.cell(page, data, node.pointers[0], node.kind)
             usable = cell is not None and scan.tree.fits(self.image.types(cell, data))
-        if not node or not usable or self.owners[page]:
+        large = self._large_cells(scan, page, data, node) if node and usable else None
+        if not node or large is None or self.owners[page]:
             scan.holes.append(Hole(0, None, None, page, depth))
             return
         self.owners[page] = scan.number
         scan.rows += len(node.pointers)
+        self._check_cells(scan, page, data, node.kind, large)
         if node.kind == INDEX_INTERIOR:
             for child in self.image.format.children(data, node):
                 self._count(scan, child, depth + 1)
@@ -273,6 +282,8 @@ class Survey:
         """Judge these cells, and claim the overflow pages of the whole ones."""
         image, opaque, spills = self.image, scan.opaque, []
         for start in starts:
+            if page in scan.rejected_cells and start in scan.rejected_cells[page]:
+                continue
             if not (cell := image.format.cell(page, data, start, kind, typed=False)):
                 scan.rejected_cells[page][start] = contents.BAD_RECORD
                 continue

@@ -4,6 +4,7 @@ import pytest
 
 from storemend.store.fileformat.pages import TABLE_LEAF, cell_ref, leaf_ref
 from storemend.store.salvage.placement.candidates import Candidate, best_without_overlap
+from storemend.store.salvage.placement.fates import Facts, Fate, Held, fate_of
 from storemend.store.salvage.placement.liveness import continuing, is_live
 from storemend.store.salvage.placement.losses import rows_lost
 from storemend.store.salvage.survey.ownership import UNKNOWN, Likeness, by_index, by_looks
@@ -103,6 +104,7 @@ def test_which_version(winners, losers):
         (400, 0, None, False, 0),
         (400, 0, None, True, None),
         (400, 0, 400, True, 0),
+        (400, 0, 405, False, 5),
         (400, 2, 405, True, 3),
         (400, 9, 405, True, 0),
         (400, 0, 390, True, None),
@@ -110,3 +112,26 @@ def test_which_version(winners, losers):
 )
 def test_how_many_lost(saved, aside, indexed, has_gaps, lost):
     assert rows_lost(saved=saved, aside=aside, indexed=indexed, has_gaps=has_gaps) == lost
+
+
+@pytest.mark.parametrize(
+    ("held", "facts", "in_index", "fate"),
+    [
+        ("SAME", "newest", True, "DROP"),
+        ("NOTHING", "", None, "INSERT"),
+        ("NOTHING", "newest", False, "ASIDE"),
+        ("NOTHING", "free", None, "DROP"),
+        ("NOTHING", "free", True, "INSERT"),
+        ("NOTHING", "free in_gap", None, "INSERT"),
+        ("NOTHING", "free in_gap", False, "DROP"),
+        ("NOTHING", "free newest", None, "ASIDE"),
+        ("NOTHING", "free newest stale_freelist", None, "INSERT"),
+        ("OTHER_ROW", "", None, "RENUMBER"),
+        ("OTHER_VERSION", "", True, "ASIDE"),
+        ("OTHER_VERSION", "newest", None, "REPLACE"),
+        ("OTHER_VERSION", "free newest", True, "DROP"),
+    ],
+)
+def test_the_fate_of_a_row_among_mixed_ages(held, facts, in_index, fate):
+    row = Facts(Held[held], in_index, *(f in facts.split() for f in ("free", "newest", "in_gap")))
+    assert fate_of(row, stale_freelist="stale" in facts) is Fate[fate]

@@ -63,5 +63,5 @@ def test_printed_commands_lead_from_a_lost_schema_to_the_history(tmp_path):
     result = storemend("doctor", "--repair", "--reinstate", store)
     assert result.code == 1 and not store.exists()
     fresh.rename(store)
-    assert paste(next_action(paste(next_action(result)))).code == 0
+    assert paste(next_action(result)).code == 0
     assert all_rows(store) == rows
