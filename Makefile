@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+MYPY_CACHE ?= .mypy_cache
 
-.PHONY: demo test lint types soak bench interop test-browser bench-apps
+.PHONY: demo test test-windows lint types soak bench interop test-browser bench-apps
 
 $(READY): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -16,15 +17,20 @@ demo: $(READY)
 test: lint types
 	$(BIN)/pytest -q -n auto
 
+# Needs Wine, and micromamba for Windows' Python. TESTS is passed to pytest.
+test-windows: $(READY)
+	$(MAKE) types MYPY='--platform win32' MYPY_CACHE=.mypy_cache/windows
+	$(BIN)/python -m tests.wine $(TESTS)
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 
 # mypy needs to see the checkout under the name that it installs as.
 types: $(READY)
-	cache=$$PWD/.mypy_cache config=$$PWD/pyproject.toml links=$$(mktemp -d) \
+	cache=$$PWD/$(MYPY_CACHE) config=$$PWD/pyproject.toml links=$$(mktemp -d) \
 	&& trap 'rm -r "$$links"' EXIT && ln -s "$$PWD" "$$links/storemend" \
-	&& MYPYPATH=$$links $(BIN)/mypy --config-file "$$config" --cache-dir "$$cache" \
+	&& MYPYPATH=$$links $(BIN)/mypy $(MYPY) --config-file "$$config" --cache-dir "$$cache" \
 	$(foreach package,store sessionsqlite recovery cli,-p storemend.$(package))
 
 soak: $(READY)

@@ -10,6 +10,7 @@ from typing import Any
 import click
 
 from ..store.errors import StoremendError, explained
+from ..store.fs.programs import as_a_shell_gives
 from .logs import ARGUMENTS, logging, verbose_option
 from .render.output import say
 
@@ -55,9 +56,14 @@ class _Storemend(click.Group):
         found: click.Command = import_module(f".{cmd_name.replace('-', '_')}", __package__).command
         return _with_verbose(found)
 
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        # On Windows click would expand variables and wildcards, also in quoted names.
+        options.setdefault("windows_expand_args", False)
+        return super().main(*arguments, **options)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[ARGUMENTS] = list(args)
-        return super().parse_args(ctx, args)
+        return super().parse_args(ctx, as_a_shell_gives(args))
 
     def invoke(self, ctx: click.Context) -> Any:
         gc.set_threshold(50_000)  # A salvage makes millions of small objects, and few cycles.

@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import WINDOWS
+
 # storemend finds stores through many variables, so a test keeps only those that it needs.
 KEPT = (
     *("PATH", "LANG", "LC_", "TMP", "TEMP", "PYTEST_", "PYTHON", "COVERAGE_", "PLAYWRIGHT_"),
@@ -48,3 +50,21 @@ def public_folder(monkeypatch):
         move_home(monkeypatch, folder)
         monkeypatch.chdir(folder)
         yield Path(folder)
+
+
+# Nothing of `recovery` has been tried with git for Windows, and its tests are shell scripts.
+collect_ignore_glob = ["recovery", "cli/test_recovery*"] if WINDOWS else []
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Without fork each command takes a second, so the tests that run hundreds are long ones."""
+    for item in items if WINDOWS else ():
+        if "any_step" in item.name or "every_step" in item.name:
+            item.add_marker(pytest.mark.soak)
+
+
+def pytest_runtest_setup(item):
+    """Only root and POSIX can be another user, whom a public folder is for."""
+    if WINDOWS and (item.get_closest_marker("posix") or "public_folder" in item.fixturenames):
+        pytest.skip("needs POSIX")

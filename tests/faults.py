@@ -6,58 +6,56 @@ import os
 import signal
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
-from tests.support import storemend
+from tests.support import WINDOWS, storemend
 
 FAULTS = ("kill", "ENOSPC", "EIO", "EACCES")
+KILLED = signal.SIGTERM if WINDOWS else -signal.SIGKILL
 
 
 def _on_step(act):
-    def hook(event, arguments):
-        if event == "storemend.step":
-            act(arguments)
+    sys.addaudithook(lambda event, step: act(step) if event == "storemend.step" else None)
 
-    return lambda: sys.addaudithook(hook)
+
+def _note(log, step):
+    with open(log, "a") as file:
+        print(json.dumps(step), file=file)
 
 
 def steps_of(*words, **options):
     """Run a command undisturbed. Returns its steps, each `[action, *paths]`."""
-    with tempfile.NamedTemporaryFile("r") as log:
-
-        def note(step):
-            with open(log.name, "a") as file:
-                print(json.dumps(step), file=file)
-
-        result = storemend(*words, before=_on_step(note), **options)
+    with tempfile.TemporaryDirectory() as folder:
+        (log := Path(folder, "steps")).touch()
+        result = storemend(*words, before=partial(_on_step, partial(_note, log)), **options)
         assert result.code == 0, result.out + result.err
-        return [json.loads(line) for line in log]
+        return [json.loads(line) for line in log.read_text().splitlines()]
+
+
+def _count(seen, number, act, step):
+    seen.append(step)
+    if len(seen) == number + 1:
+        act(step)
 
 
 def at_step(number, act):
     """A `before` for `storemend()` that calls `act(step)` just ahead of one step."""
-    seen = []
+    return partial(_on_step, partial(_count, [], number, act))
 
-    def count(step):
-        seen.append(step)
-        if len(seen) == number + 1:
-            act(step)
 
-    return _on_step(count)
+def _strike(fault, step):
+    if fault == "kill":
+        os.kill(os.getpid(), abs(KILLED))
+    code = getattr(errno, fault)
+    raise OSError(code, os.strerror(code), step[-1])
 
 
 def with_fault(number, fault, *words, **options):
     """Run a command with one fault at one step, and check that it says what happened."""
-
-    def strike(step):
-        if fault == "kill":
-            os.kill(os.getpid(), signal.SIGKILL)
-        code = getattr(errno, fault)
-        raise OSError(code, os.strerror(code), step[-1])
-
-    result = storemend(*words, before=at_step(number, strike), **options)
+    result = storemend(*words, before=at_step(number, partial(_strike, fault)), **options)
     if fault == "kill":
-        assert result.code == -signal.SIGKILL, result.out + result.err
+        assert result.code == KILLED, result.out + result.err
     elif result.code != 0:
         said = result.out + result.err
         assert os.strerror(getattr(errno, fault)) in said, said

@@ -2,21 +2,26 @@
 
 import json
 import os
+import pickle
 import pkgutil
 import re
 import signal
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import traceback
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+import pytest
+
 from storemend import store
 from storemend.cli.main import COMMANDS, main
 
-STOREMEND = str(Path(sys.executable).with_name("storemend"))
+WINDOWS = sys.platform == "win32"
+STOREMEND = str(Path(sysconfig.get_path("scripts"), "storemend.exe" if WINDOWS else "storemend"))
 NOBODY = 65534
 IMPORTED_LATE = (
     "psutil",
@@ -43,6 +48,8 @@ def storemend(*words, before=None, cwd=None):
 
     `before` runs first in the child. A traceback fails the test.
     """
+    if WINDOWS:
+        return _spawned([str(word) for word in words], before, cwd)
     for name in COMMANDS:
         import_module(f"storemend.cli.{name.replace('-', '_')}")
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
@@ -52,6 +59,30 @@ def storemend(*words, before=None, cwd=None):
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         out.seek(0), err.seek(0)
         result = Result(code, *(file.read().decode(errors="replace") for file in (out, err)))
+    assert "Traceback" not in result.err, result.err
+    return result
+
+
+def _spawned(words, before, cwd):
+    """With no fork, only a `before` that can be pickled reaches the child."""
+    try:
+        job = pickle.dumps(before)
+    except (pickle.PicklingError, AttributeError):
+        pytest.skip("needs fork")
+    script = (
+        f"import pickle, sys; sys.path.append({str(Path(__file__).parent.parent)!r})\n"
+        "from storemend.cli.main import main\n"
+        "(pickle.load(sys.stdin.buffer) or int)(); main(prog_name='storemend')"
+    )
+    return _result_of([sys.executable, "-P", "-c", script, *words], input=job, cwd=cwd)
+
+
+def _result_of(command, **options):
+    path = f"{Path(STOREMEND).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = os.environ | {"PATH": path} | ({"PYTHONIOENCODING": "utf-8"} if WINDOWS else {})
+    done = subprocess.run(command, capture_output=True, env=environment, **options)
+    said = (text.decode().replace(os.linesep, "\n") for text in (done.stdout, done.stderr))
+    result = Result(done.returncode, *said)
     assert "Traceback" not in result.err, result.err
     return result
 
@@ -99,14 +130,8 @@ def contents(folder):
 
 def paste(line, **options):
     """Run, in a real shell, the command that ends a line which storemend printed."""
-    command = line[re.search(r"\b(storemend|chmod) ", line).start() :]
-    path = f"{Path(STOREMEND).parent}:{os.environ['PATH']}"
-    done = subprocess.run(
-        ["bash", "-c", command], capture_output=True, env=os.environ | {"PATH": path}, **options
-    )
-    result = Result(done.returncode, done.stdout.decode(), done.stderr.decode())
-    assert "Traceback" not in result.err, result.err
-    return result
+    command = line[re.search(r"\b(storemend|chmod|attrib) ", line).start() :].strip()
+    return _result_of(command if WINDOWS else ["bash", "-c", command], shell=WINDOWS, **options)
 
 
 def next_action(result):

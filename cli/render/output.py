@@ -77,7 +77,7 @@ def shown(path: Path) -> str:
     here, home = Path.cwd(), Path.home()
     if here in path.parents and here not in (home, *home.parents):
         return str(path.relative_to(here))
-    return f"~/{path.relative_to(home)}" if home in path.parents[:-1] else str(path)
+    return str("~" / path.relative_to(home)) if home in path.parents[:-1] else str(path)
 
 
 def age(seconds: float) -> str:

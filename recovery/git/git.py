@@ -75,7 +75,8 @@ def execute(
 ) -> subprocess.CompletedProcess[bytes]:
     options = [f"{name}={value}" for name, value in {**_SETTINGS, **(settings or {})}.items()]
     line = ["git", *(word for option in options for word in ("-c", option)), "-C", folder, *words]
-    environment = {**version.clean_environment(), **_VARIABLES, **(variables or {})}
+    given = {**version.clean_environment(), **_VARIABLES, **(variables or {})}
+    environment = {name: os.fspath(value) for name, value in given.items()}
     pipe, group = subprocess.PIPE, system.OWN_GROUP if crew else {}
     try:
         process = subprocess.Popen(

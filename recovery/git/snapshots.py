@@ -134,7 +134,7 @@ def stand_in(git: Git, head: str = "") -> Git:
     folder = git.scratch_path()
     folder.mkdir()
     (folder / "commondir").write_bytes(os.fsencode(git.repository) + b"\n")
-    (folder / "HEAD").write_text(f"{head or 'ref: refs/heads/storemend-unborn'}\n")
+    (folder / "HEAD").write_bytes(f"{head or 'ref: refs/heads/storemend-unborn'}\n".encode())
     return git.at(folder, git.work_tree)
 
 

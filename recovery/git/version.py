@@ -6,6 +6,8 @@ import os
 import re
 import subprocess
 
+from ...store.fs.programs import is_install_stub
+
 OLDEST = (2, 38)  # The first with `merge-tree --write-tree`.
 INSTALL = f"Install git {OLDEST[0]}.{OLDEST[1]} or later, and put it on your PATH."
 
@@ -16,6 +18,8 @@ def clean_environment() -> dict[str, str]:
 
 
 def installed() -> str | None:
+    if is_install_stub("git"):
+        return None
     try:
         answer = subprocess.run(["git", "--version"], capture_output=True, env=clean_environment())
     except OSError:

@@ -50,7 +50,7 @@ def _matching(folder: Path, parts: list[str]) -> Iterator[Path]:
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError:  # What cannot be listed is to be reported, never passed over.
-        yield folder.joinpath(*parts)
+        yield from () if os.path.isfile(folder) else [folder.joinpath(*parts)]
         return
     if len(parts) == 1:
         names = list(dict.fromkeys(map(_store_of, names)))

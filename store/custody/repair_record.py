@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from ..errors import StoremendError
-from ..fs import files, system
+from ..fs import files, programs, system
 from ..fs.fileset import FileSet
-from ..text import command
+from ..fs.safe_names import is_plain_name
 
 FORMAT_VERSION = 1
 
@@ -143,7 +143,7 @@ def read_record(store: Path) -> Record:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise StoremendError(
             f"{path}, the record of earlier repairs, is damaged",
-            f"Move it away, then try again: {command('mv', path, Path(f'{path}.damaged'))}",
+            f"Move it away, then try again: {programs.moving(path, Path(f'{path}.damaged'))}",
         ) from error
     return Record(store, history, swap or None, merged, examined)
 
@@ -158,5 +158,5 @@ def _history(listed: list[dict[str, object]]) -> list[Quarantine]:
 
 def _require_plain(names: list[str]) -> None:
     """A record may come with a cloned workspace: it must not lead out of its folder."""
-    if any("/" in name or "\0" in name or name in (".", "..") for name in names):
+    if not all(is_plain_name(name) for name in names if name):
         raise ValueError(names)

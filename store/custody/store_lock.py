@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from ..errors import StoreBusyError, StoremendError
-from ..fs import files, system
+from ..fs import files, programs, system
 from ..fs.access import require_writable
 from ..fs.fileset import FileSet
 from ..sql.reading import QUIT_THE_APP, require_plain_files
@@ -42,7 +42,8 @@ def require_one_name(store: FileSet) -> None:
             raise StoremendError(
                 f"{path} is hard-linked under {links} names, and the others would keep the old "
                 "file without its WAL",
-                f"Find them with `find / -xdev -samefile` and remove them, or salvage a copy: "
+                f"Find them with `{programs.finding_links(path)}` and remove them, or salvage a "
+                "copy: "
                 f"{command('storemend', 'salvage', store.main, '-o', 'salvaged.db')}",
             )
 

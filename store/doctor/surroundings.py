@@ -12,7 +12,7 @@ from ..apps.ledgers import Migrations
 from ..custody.earlier import unexamined
 from ..custody.repair_record import Record
 from ..errors import StoremendError
-from ..fs import files, system
+from ..fs import files, programs, system
 from ..fs.access import barrier_to_writing
 from ..fs.fileset import FileSet, size_of
 from ..fs.names import parse
@@ -49,7 +49,7 @@ def space_fault(store: FileSet) -> Fault | None:
     if (free := files.free_space(store.main.parent)) >= _LEAST_FREE:
         return None
     top = next(p for p in store.main.parents if p == Path.home() or os.path.ismount(p))
-    largest = f"{command('du', '-xh', '-d', '2', top)} | sort -h | tail"
+    largest = programs.finding_room(top)
     summary = f"only {size(free)} are free on its disk, so the app's writes will fail"
     return Fault("free-space", "free space", summary, f"Free some; to see what is large: {largest}")
 
@@ -118,8 +118,8 @@ def second_wal(link: Path) -> Fault | None:
     )
     target, pair = FileSet.of(link).main, Path(f"{link}.with-wal")
     steps = (
-        command("cp", target, pair),
-        command("mv", FileSet(link).wal, FileSet(pair).wal),
+        programs.copying(target, pair),
+        programs.moving(FileSet(link).wal, FileSet(pair).wal),
         command("storemend", "repair", link, "--from", pair),
     )
     return Fault("second-wal", "WAL", summary, " && ".join(steps))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..errors import StoremendError
 from ..text import command
-from . import files, system
+from . import files, programs, system
 from .fileset import FileSet
 
 
@@ -17,7 +17,7 @@ def _barrier(barred: list[Path], condition: str) -> StoremendError | None:
     if not barred:
         return None
     if all(path.stat().st_uid == system.user_id() for path in barred):
-        return StoremendError(f"{barred[0]} is {condition}", command("chmod", "u+rwX", *barred))
+        return StoremendError(f"{barred[0]} is {condition}", programs.allowing_access(barred))
     chown = command("sudo", "chown", str(system.user_id()), *barred)
     return StoremendError(f"{barred[0]} is another user's", chown)
 

@@ -331,8 +331,8 @@ def shell_word(word: str) -> str:
     """Double quotes suit both shells, unless one of them expands something in the word."""
     if re.fullmatch(r"[\w\\/:.-]+", word):
         return word
-    if "PROMPT" in os.environ:  # cmd sets it. There a percent sign is plain only outside quotes.
-        return "^%".join(_double_quoted(part) for part in word.split("%"))
+    if "PROMPT" in os.environ:  # cmd sets it. With quotes in it, %NAME% names no variable.
+        return "%".join(_double_quoted(part) for part in word.split("%"))
     if re.search('[$`"“”„]', word):
         return "'" + re.sub("['‘’‚‛]", r"\g<0>\g<0>", word) + "'"
     return _double_quoted(word)

@@ -12,9 +12,8 @@ import apsw
 
 from ..errors import QUIT_THE_APP as QUIT_THE_APP
 from ..errors import StoreBusyError, StoremendError
-from ..fs import system
+from ..fs import programs, system
 from ..fs.fileset import FileSet, size_of
-from ..text import command
 from .connections import BUSY_TIMEOUT_MS, READ_ONLY, READ_WRITE, connect, uri
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def require_plain_files(files: FileSet) -> None:
         if path.exists() and not path.is_file():
             way_on = "Name the database file itself."
             if path != files.main:
-                way_on = f"Move it away: {command('mv', path, Path(f'{path}.odd'))}"
+                way_on = f"Move it away: {programs.moving(path, Path(f'{path}.odd'))}"
             raise StoremendError(f"{path} is not a regular file", way_on)
 
 
