@@ -56,16 +56,23 @@ def command(
             wal=wal,
             progress=show,
         )
+    ok = report.verified and report.donor_fits
     if as_json:
-        emit_report(report, ok=report.verified)
+        emit_report(report, ok=ok)
     else:
         heading(f"Salvage — {path}")
         show_salvage(report)
         say()
-        mark = ("✓", "green") if report.verified else ("✗", "red")
+        mark = ("✓", "green") if report.lossless else ("!", "yellow")
+        mark = mark if ok else ("✗", "red")
         say("  ", mark, f" {output}: {report.summary}")
         if report.next_action:
             say(f"  → {report.next_action}")
-    if not report.verified:
-        say(f"storemend: {output} failed verification", err=True)
+    if not ok:
+        why = (
+            "lacks rows that fit no table of the donor"
+            if report.verified
+            else "failed verification"
+        )
+        say(f"storemend: {output} {why}", err=True)
         sys.exit(1)

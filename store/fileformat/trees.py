@@ -69,6 +69,10 @@ class Table(Tree):
     rowid_name: str | None = None
     """A name that reaches the rowid in SQL, unless columns hide them all."""
     indexes: list[Index] = field(default_factory=list)
+    required: set[int] = field(default_factory=set)
+    """Where the columns stand that cannot have been added later."""
+    realigned: bool = False
+    """The store keeps its columns in another order than its definition, which is a donor's."""
     shadow_of: str | None = None
     derived: bool = False
     """Part of a full-text index that can be rebuilt, and so holds no history."""
@@ -94,6 +98,11 @@ class Index(Tree):
         """An entry's values, by where they stand in the table's record."""
         pairs = zip(self.sources, entry, strict=False)
         return {at: value for at, value in pairs if at is not None and at != ROWID}
+
+    def agrees(self, entry: list[Value], row: list[Value]) -> bool:
+        return all(
+            row[at] == value for at, value in self.columns_in(entry).items() if at < len(row)
+        )
 
     def row_key(self, entry: list[Value]) -> Key:
         """The key in its table of the row that an entry lists."""

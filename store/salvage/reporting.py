@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
 from ..fileformat.header import Header
+from ..fileformat.pages import is_whole_leaf
 from ..fileformat.records import Key, Text, Value, values_of_key
+from ..fileformat.trees import Table
 from ..sql.connections import CHECKSUM_BYTES
 from ..text import counted
 from .output.aside import AsideFile
 from .output.rebuild import Built
 from .placement.losses import rows_lost
-from .placement.placement import NO_TABLE
+from .placement.placement import NO_PLACE, NO_TABLE, NOT_LISTED, OTHER_VERSION
 from .placement.plan import Plan
 from .placement.planning import Planned
 from .salvage_report import KeyRange, KeyValues, PageMap, Salvage, TableReport, WalReport
@@ -56,8 +58,16 @@ def report(
         wal=wal_report(source),
         rebuilt=tuple(built.rebuilt),
         left_to_app=tuple(built.left_to_app),
-        notes=(*source.notes, *noted, *notes(exam, header), *plan.notes, *built.amendments.notes),
+        notes=(
+            *source.notes,
+            *noted,
+            *notes(exam, header),
+            *_donor_notes(exam, plan),
+            *plan.notes,
+            *built.amendments.notes,
+        ),
         pages=page_map(exam, plan),
+        donor_fits=not _donor_misfits(exam, plan),
     )
 
 
@@ -118,10 +128,34 @@ def schema_state(
         return "intact"
     if not schema.catalog.entries:
         return "none"
-    if schema.donor:
-        return "donor"
-    homeless = any(aside.reason == NO_TABLE for aside in plan.aside)
-    return "partial" if homeless or schema.catalog.rejected else "recovered"
+    if schema.lacking or (not schema.donor and _has_homeless_pages(plan)):
+        return "partial"
+    return "donor" if schema.donor else "recovered"
+
+
+def _has_homeless_pages(plan: Plan) -> bool:
+    """The leaves of a lost table may fit another's columns, and yet have no place in it."""
+    homeless = (
+        row for row in plan.aside if row.reason in (NO_TABLE, NO_PLACE, NOT_LISTED, OTHER_VERSION)
+    )
+    return any(row.ref >> 20 not in plan.torn for row in homeless)
+
+
+def _donor_misfits(exam: Examination, plan: Plan) -> bool:
+    rootless = any(scan.holes for scan in exam.scans if not scan.tree.root)
+    unplaced = any(row.reason == NO_TABLE and is_whole_leaf(row.ref) for row in plan.aside)
+    return bool(exam.schema.donor) and rootless and unplaced
+
+
+def _donor_notes(exam: Examination, plan: Plan) -> Iterator[str]:
+    if _donor_misfits(exam, plan):
+        yield "the donor's tables do not fit all rows, so it is of another version of the app"
+    for scan in (scan for scan in exam.scans if scan.tree.root_guessed and scan.content):
+        table, (data, cells) = scan.tree, exam.image.cells(scan.content[-1])
+        if isinstance(table, Table) and table.realigned:
+            yield f"{table.name} differs in the donor, so its columns were told by their types"
+        elif cells and len(exam.image.types(cells[-1], data)) < len(table.allowed):
+            yield f"{table.name} has more columns in the donor; its last ones were taken to be new"
 
 
 def wal_report(source: Source) -> WalReport | None:

@@ -33,6 +33,8 @@ def summary(report: Salvage) -> str:
         parts.append(f"{counted(report.wal.commits_lost, 'commit')} of the WAL lost")
     if report.wal and report.wal.left_out not in (None, OLDER):
         parts.append("the WAL left out")
+    if not report.donor_fits:
+        parts.append("the donor does not fit")
     if report.schema == "partial":
         parts.append("part of the schema lost")
     return "; ".join(parts if parts[1:] else [saved, "some may be lost or damaged, as noted"])
@@ -49,6 +51,8 @@ def next_action(report: Salvage, source: FileSet, size: int, unfilled: bool) -> 
             return f"Make way for a fresh store of the app's, which has the schema: {repair}"
         rerun = command(*again, "--schema-from", store)
         return f"Start the app once, so that it makes a fresh store, then run: {rerun}"
+    if not report.donor_fits:
+        return "Run it again with a donor made by the version of the app that made this store."
     try:
         backup = next(iter(list_backups(store)), None)
     except StoremendError:

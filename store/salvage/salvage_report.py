@@ -78,3 +78,5 @@ class Salvage:
     pages: PageMap
     summary: str = ""
     next_action: str | None = None
+    donor_fits: bool = True
+    """False if a table stayed empty because rows fit none of the donor's definitions."""

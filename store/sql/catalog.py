@@ -194,6 +194,7 @@ class Catalog:
             columns=names,
             generated=frozenset(column.name for column in info if column.generated),
             primary_key=key,
+            required=set(original),
             own_key=[names.index(column) for column in own] if set(own) <= set(names) else [],
             rowid_alias=alias,
             rowid_name=None if without_rowid else alias or next(iter(spare), None),

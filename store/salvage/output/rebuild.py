@@ -56,7 +56,7 @@ def rebuild(
     exam: Examination, plan: Plan, header: Header, output: Path, amend: Amend, progress: Progress
 ) -> Built:
     """A table that SQLite objects to is loaded again row by row, so that it can refuse some."""
-    careful: set[Table] = set()
+    careful = {table for table in exam.schema.catalog.tables if table.realigned}
     while True:
         attempt = _Attempt(exam, plan, careful, progress)
         attempt.write(output, header)

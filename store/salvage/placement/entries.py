@@ -79,7 +79,5 @@ class Entries:
             if (key := index.row_key(entry)) is None:
                 return None
             if found := self._exam.identity.lookup.row_at(self._saved[index.table], key):
-                values = decode(image.payload(*found))
-                listed = index.columns_in(entry).items()
-                return all(values[at] == value for at, value in listed if at < len(values))
+                return index.agrees(entry, decode(image.payload(*found)))
         return None

@@ -49,7 +49,7 @@ def glean(exam: Examination, first: Placement, plan: Plan, progress: Progress) -
             and image.format.is_sound(page, data, node)
         ):
             rows = Rows(data, image.format.cells(page, data, node))
-            for scan in _owners(identity, rows.sample()):
+            for scan in _owners(identity, rows.sample(), exam.schema.may_lack_tables):
                 tables[scan].read(rows, free=page in exam.freelist.pages or page in image.spares)
                 read.add(page)
     result.aside += [row for row in first.aside if row.ref >> 20 not in read]
@@ -60,7 +60,7 @@ def glean(exam: Examination, first: Placement, plan: Plan, progress: Progress) -
     return result
 
 
-def _owners(identity: Identity, rows: Rows) -> list[Scan]:
+def _owners(identity: Identity, rows: Rows, unknown_tables: bool) -> list[Scan]:
     """One table, or twins that hold the same rows; none if it cannot be told."""
     scans = identity.fitting(rows)
     if not any(map(holds_history, scans)):
@@ -71,7 +71,7 @@ def _owners(identity: Identity, rows: Rows) -> list[Scan]:
     if not all(identity.are_mirrors(scans[0], other) for other in scans[1:]):
         return []
     usable = (scan for scan in scans if holds_history(scan) and scan.tree.ordered)
-    return [scan for scan in usable if not identity.is_unlike(scan, rows, unknown_tables=False)]
+    return [scan for scan in usable if not identity.is_unlike(scan, rows, unknown_tables)]
 
 
 class _Table:

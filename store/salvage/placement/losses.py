@@ -55,7 +55,7 @@ def rows_lost(*, saved: int, aside: int, indexed: int | None, has_gaps: bool) ->
 
 
 def loss_of(exam: Examination, table: Table, load: Load, entries: Entries) -> Loss:
-    indexed, found = max(exam.index_sizes(table), default=None), gaps(load)
+    indexed, found = max(exam.survey.index_sizes(table), default=None), gaps(load)
     planned = load.in_place + load.put_back + len(load.singles)
     if not exam.mixed:
         return Loss([] if indexed == planned else found, indexed)
@@ -72,6 +72,8 @@ def loss_of(exam: Examination, table: Table, load: Load, entries: Entries) -> Lo
     lists_all = indexed is not None and indexed - len(unmatched) == planned
     if lists_all and lacking == unmatched and not exam.stale_freelist:
         return Loss(found if unmatched else [], indexed, unmatched)
+    if not (load.damaged or unmatched or exam.stale_freelist):  # Only an index is behind.
+        return Loss([])
     if not table.by_rowid:
         return Loss(found or [Gap(None, None)] * (not lacking), None, lacking)
     if not found or found[-1].before is not None:  # The newest rows may have left no trace.

@@ -65,6 +65,8 @@ class Owners:
         kind, parent = mapped(self._image, stray.page)
         if kind == CHILD and not stray.displaced and not self._exam.mixed:
             scans = narrowed(scans, lambda scan: self._is_under(scan, parent))
+        if stray.displaced:
+            scans = narrowed(scans, lambda scan: self._identity.holds_copy(scan, rows))
         scans = self._identity.by_index(scans, rows)
         if stray.not_freed and not stray.displaced and not self._exam.mixed:
             scans = narrowed(scans, lambda scan: self._has_room(scan, rows))
@@ -112,5 +114,4 @@ class Owners:
         )
 
     def _is_unlike(self, scan: Scan, rows: Rows) -> bool:
-        unknown_tables = self._exam.schema.damaged and not self._exam.schema.donor
-        return self._identity.is_unlike(scan, rows, unknown_tables)
+        return self._identity.is_unlike(scan, rows, self._exam.schema.may_lack_tables)

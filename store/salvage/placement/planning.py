@@ -25,7 +25,8 @@ class Planned(NamedTuple):
 
 def plan_of(exam: Examination, progress: Progress) -> Planned:
     placement = place(exam, progress)
-    if not exam.mixed and placement.unexplained and exam.freelist.sound:
+    accounted_for = exam.freelist.sound and not exam.schema.may_lack_tables
+    if not exam.mixed and placement.unexplained and accounted_for:
         return plan_of(replace(exam, mixed=True), progress)
     plan = make_plan(exam, placement)
     if exam.mixed:

@@ -52,7 +52,7 @@ class Strays:
         self._holes = {h.page: (w, h) for w in scans if w.tree.root != 1 for h in w.holes}
         self._parents: dict[int, tuple[int, int]] = {}
         self._open = [w.tree for w in exam.scans if not all(map(w.is_one_leaf, w.holes))]
-        self._lacks_schema = exam.schema.damaged and not exam.schema.donor
+        self._lacks_schema = exam.schema.may_lack_tables
         self._keyed = self._lacks_schema or any(not scan.tree.by_rowid for scan in exam.scans)
         self.torn: set[int] = set()
         """Pages that are in use, by a parent's word or by their looks, and not sound."""

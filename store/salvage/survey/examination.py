@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -11,8 +11,9 @@ from ...fileformat.image import Image
 from ...fileformat.trees import Index, Table
 from ...progress import Progress
 from ...sql.donor import Donor
+from .alignment import store_as
 from .identity import Identity
-from .roots import find_roots
+from .roots import find_other_orders, find_roots
 from .schema import Schema, find_schema, schema_table
 from .survey import Scan, Survey
 
@@ -39,13 +40,6 @@ class Examination:
     def scans(self) -> list[Scan]:
         """Those of the tables that hold the app's rows."""
         return [scan for scan in self.survey.scans.values() if holds_history(scan)]
-
-    def index_sizes(self, table: Table) -> set[int]:
-        """How many rows the table had, by each whole index over all of them."""
-        scans = (
-            self.survey.scans[i] for i in table.indexes if not i.partial and not i.root_guessed
-        )
-        return {scan.rows for scan in scans if not scan.holes}
 
     @property
     def damaged(self) -> bool:
@@ -87,6 +81,12 @@ def examine(image: Image, donors: Sequence[Donor], progress: Progress) -> Examin
     best = _examine(image, next(iter(distinct), None), progress)
     for donor in distinct[1:] if best.schema.damaged else ():
         best = min(best, _examine(image, donor, progress), key=_unexplained)
+    for donor in distinct:  # A first page from before a migration lacks its tables.
+        theirs = {entry.name for entry in donor.entries if entry.type == "table"}
+        if best.leaks and (unknown := theirs - {e.name for e in best.schema.catalog.entries}):
+            scans = _examine(image, donor, progress, unknown).scans
+            if found := {scan.tree.name for scan in scans if scan.rows} & unknown:
+                best = _examine(image, donor, progress, found)
     return best
 
 
@@ -97,12 +97,16 @@ def _unexplained(exam: Examination) -> tuple[int, int]:
     return sum(1 for _ in exam.survey.unclaimed()), differing
 
 
-def _examine(image: Image, donor: Donor | None, progress: Progress) -> Examination:
+def _examine(
+    image: Image, donor: Donor | None, progress: Progress, suspected: Collection[str] = ()
+) -> Examination:
     """The stages return what they find, and only this enters it in the schema and the survey."""
-    schema, by_order = find_schema(image, donor), list[str]()
+    schema, by_order = find_schema(image, donor, suspected), list[str]()
     if any(not tree.root for tree in schema.catalog.trees.values()):
         known = _survey(image, schema, set(), progress)
         excluded = known.freelist().pages | schema.stray_pages
+        for table, order in find_other_orders(known, schema.catalog, excluded).items():
+            store_as(table, order)
         roots, by_order = find_roots(known, schema.catalog, excluded)
         for tree, page in roots.items():
             tree.root, tree.root_guessed = page, True
@@ -127,7 +131,7 @@ def _examine(image: Image, donor: Donor | None, progress: Progress) -> Examinati
 
 
 def _is_out_of_step(exam: Examination, table: Table) -> bool:
-    scan, sizes = exam.survey.scans[table], exam.index_sizes(table)
+    scan, sizes = exam.survey.scans[table], exam.survey.index_sizes(table)
     return len(sizes) > 1 or any(n < scan.rows or (n > scan.rows and not scan.holes) for n in sizes)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from .lookup import Lookup
 from .ownership import Likeness, by_index, by_looks, narrowed
 from .profile import Profile
 from .survey import Scan, Survey
+
+_FEW_RIVALS = 20
 
 
 class Rows(NamedTuple):
@@ -47,16 +50,20 @@ class Identity:
         self.lookup = Lookup(survey, mixed)
         self.profile = cache(lambda scan: Profile.of(self._image, scan))
         self.are_mirrors = cache(self._are_mirrors)
+        self._fitting_most = cache(self._fitting_most_shapes)
         self._fitting = cache(self._fitting_shape)
 
     def fitting(self, rows: Rows) -> list[Scan]:
         """The trees whose columns could hold most of these rows."""
-        fits = [
-            self._fitting(cell.kind == TABLE_LEAF, _classes(self._image.types(cell, rows.data)))
+        shapes = (
+            (cell.kind == TABLE_LEAF, _classes(self._image.types(cell, rows.data)))
             for cell in rows.cells
-        ]
-        everyone = dict.fromkeys(scan for scans in fits for scan in scans)
-        return [scan for scan in everyone if 2 * sum(scan in scans for scans in fits) > len(fits)]
+        )
+        return self._fitting_most(tuple(shapes))
+
+    def _fitting_most_shapes(self, shapes: tuple[tuple[bool, tuple[int, ...]], ...]) -> list[Scan]:
+        votes = Counter(scan for shape in shapes for scan in self._fitting(*shape))
+        return [scan for scan, count in votes.items() if 2 * count > len(shapes)]
 
     def _fitting_shape(self, by_rowid: bool, types: tuple[int, ...]) -> list[Scan]:
         return [
@@ -139,22 +146,30 @@ class Identity:
                 yield from ((scan.tree.name, p) for p in scan.loose if self._intrudes(scan, p))
 
     def _intrudes(self, scan: Scan, page: int) -> bool:
+        assert isinstance(scan.tree, Table)
         data, node = self._image.node(page)
         first = node and self._image.format.cell(page, data, node.pointers[0], node.kind)
-        rows = Rows(data, [first] if first else [])
-        rivals = [rival for rival in self.fitting(rows) if rival is not scan]
-        if not rivals or (own := self.listed(scan, rows)):
+        fitting = self.fitting(rows := Rows(data, [first] if first else []))
+        # An index that has rows which the table lacks may list these by chance.
+        agrees = scan.holes or self._survey.index_sizes(scan.tree) <= {scan.rows}
+        if fitting in ([], [scan]) or (agrees and self.listed(scan, rows)):
             return False
-        rows = Rows(*self._image.cells(leaf_ref(page))).sample()
-        if own := self.listed(scan, rows):
-            return False
-        # An intruder is a copy, or was moved: either way its own tree knows it.
-        rivals = [r for r in rivals if self.listed(r, rows) or self.holds_copy(r, rows)]
-        rivals = [rival for rival in rivals if not self.are_mirrors(scan, rival)]
-        if not rivals or own is False:
-            return bool(rivals)
-        profile = Profile.of(self._image, scan, without=page)
-        return profile.known and profile.surprise(rows.cells, data) >= 1
+        own = self.listed(scan, rows := Rows(*self._image.cells(leaf_ref(page))).sample())
+
+        def is_odd() -> bool:
+            profile = Profile.of(self._image, scan, without=page)
+            return profile.known and profile.surprise(rows.cells, data) >= 1
+
+        def is_known_elsewhere() -> bool:
+            """An intruder is a copy, or was moved: either way its own tree knows it."""
+            rivals = (r for r in fitting if r is not scan)
+            knowing = (r for r in rivals if self.listed(r, rows) or self.holds_copy(r, rows))
+            return any(not self.are_mirrors(scan, rival) for rival in knowing)
+
+        if own is False or (own and agrees):
+            return not own and is_known_elsewhere()
+        cheaper_first = (is_odd, is_known_elsewhere)[:: 1 if len(fitting) > _FEW_RIVALS else -1]
+        return all(sign() for sign in cheaper_first)
 
 
 def _classes(types: list[int]) -> tuple[int, ...]:

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from itertools import product, zip_longest
+from operator import or_
 from typing import NamedTuple
 
 from ...fileformat.image import Image
 from ...fileformat.pages import TABLE_INTERIOR, TABLE_LEAF, is_leaf, leaf_ref
-from ...fileformat.records import Value
+from ...fileformat.records import Text, Value, class_of, decode, varint
 from ...fileformat.trees import Index, Table, Tree
 from ...sql.catalog import Catalog
+from .alignment import align
 from .identity import Rows, sample_under
+from .ownership import narrowed
 from .survey import Survey
 
-_LEAVES_COMPARED = 12
+_LEAVES_COMPARED, _WIDEST_ALIGNED, _DEEPEST = 12, 120, 24
 
 
 @dataclass(eq=False)
@@ -40,7 +45,7 @@ class _Known(NamedTuple):
 _Resort = Callable[[_Known, tuple[Tree, ...], list[_Top]], dict[Tree, _Top]]
 
 
-def _tops(survey: Survey, excluded: set[int]) -> list[_Top]:
+def _tops(survey: Survey, catalog: Catalog, excluded: set[int]) -> list[_Top]:
     image, pages, children = survey.image, {}, set()
     for page in survey.unclaimed():
         data, node = image.node(page)
@@ -49,10 +54,50 @@ def _tops(survey: Survey, excluded: set[int]) -> list[_Top]:
             if not is_leaf(node.kind):
                 children.update(image.format.children(data, node))
     tops = [page for page in pages if page not in children]
-    return [_Top(page, pages[page], sample_under(image, page)) for page in tops]
+    found = [_Top(page, pages[page], sample_under(image, page)) for page in tops]
+    return [top for top in found if not _is_statistics(image, catalog, top)]
 
 
-def _likeliest(image: Image, top: _Top, trees: list[Tree]) -> tuple[Tree, ...]:
+def _is_statistics(image: Image, catalog: Catalog, top: _Top) -> bool:
+    """ANALYZE makes tables that a fresh donor lacks. Their rows name a table and its index."""
+    if "sqlite_stat1" in catalog.trees or not top.rows.cells:
+        return False
+    values = (image.values(cell, top.rows.data, 3) for cell in top.rows.cells)
+    return all(
+        len(row) == 3
+        and isinstance(row[0], Text)
+        and row[0].decode(image.encoding, "replace") in catalog.trees
+        for row in values
+    )
+
+
+def find_other_orders(
+    survey: Survey, catalog: Catalog, excluded: set[int]
+) -> dict[Table, list[int]]:
+    """For a donor's table that nothing fits: the order of columns under which one tree does."""
+    image, lost = survey.image, [table for table in catalog.tables if not table.root]
+    tops = [top for top in _tops(survey, catalog, excluded) if top.by_rowid and top.rows.cells]
+    fitted = {top: _likeliest(image, top, catalog.tables) for top in tops}
+    taken = {tree for trees in fitted.values() for tree in trees}
+    matches = []
+    for top in (top for top in tops if not fitted[top]):
+        stored = _classes_under(image, top.page)
+        for table in (t for t in lost if t not in taken and t.by_rowid and not t.shadow_of):
+            if not table.generated and len(table.columns) < min(_WIDEST_ALIGNED, 2 * len(stored)):
+                order = align(stored, table.usual, table.required)
+                matches += [(table, top, order)] if order else []
+    counts = Counter(one for table, top, _ in matches for one in (table, top))
+    return {table: order for table, top, order in matches if counts[table] == counts[top] == 1}
+
+
+def _classes_under(image: Image, root: int) -> list[int]:
+    """The storage classes that each column has in the first rows, as masks."""
+    rows = [cell.types for _, cells in _first_leaves(image, root) for cell in cells]
+    columns = zip_longest(*(map(class_of, types) for types in rows), fillvalue=0)
+    return [reduce(or_, column) for column in columns]
+
+
+def _likeliest(image: Image, top: _Top, trees: Sequence[Tree]) -> tuple[Tree, ...]:
     types = [image.types(cell, top.rows.data) for cell in top.rows.cells]
     scores = {
         tree: max(map(len, types)) == len(tree.allowed)
@@ -66,11 +111,12 @@ def find_roots(
     survey: Survey, catalog: Catalog, excluded: set[int]
 ) -> tuple[dict[Tree, int], list[str]]:
     """The roots that can be told, and the tables that only their order could decide."""
-    image, tops = survey.image, _tops(survey, excluded)
+    image, tops = survey.image, _tops(survey, catalog, excluded)
     known = _Known(image, catalog, {t: t.root for t in catalog.trees.values() if t.root})
     waiting, by_order = [top for top in tops if top.rows.cells], []
-    for resort in (_sole, _by_foreign_keys, _sole, _by_donor_roots, _by_order, _sole):
-        while settled := _settled_by(resort, known, waiting):
+    resorts = (_sole, _by_foreign_keys, _sole, _by_donor_roots, _by_order, _sole)
+    for by_rowid, resort in product((True, False), resorts):  # A table tells its indexes.
+        while settled := _settled_by(resort, known, [t for t in waiting if t.by_rowid == by_rowid]):
             for tree, top in settled.items():
                 known.roots[tree] = top.page
                 waiting.remove(top)
@@ -90,10 +136,35 @@ def find_roots(
 def _settled_by(resort: _Resort, known: _Known, waiting: list[_Top]) -> dict[Tree, _Top]:
     groups, lost, settled = defaultdict(list), known.lost, dict[Tree, _Top]()
     for top in waiting:
-        groups[_likeliest(known.image, top, lost)].append(top)
+        lists = {tree: _lists_rows(known, tree, top) for tree in _likeliest(known.image, top, lost)}
+        groups[tuple(narrowed([t for t in lists if lists[t] is not False], lists.get))].append(top)
     for trees, group in groups.items():
         settled |= resort(known, trees, group) if trees else {}
     return settled
+
+
+def _lists_rows(known: _Known, tree: Tree, top: _Top) -> bool | None:
+    """Whether these are entries of that index, going by the rows that they name."""
+    if not isinstance(tree, Index) or not tree.table.by_rowid or tree.table not in known.roots:
+        return None
+    image, answers = known.image, set()
+    for entry in (decode(image.payload(cell, top.rows.data)) for cell in top.rows.cells):
+        if entry and (row := _row_under(image, known.roots[tree.table], entry[-1])):
+            answers.add(tree.agrees(entry, row))
+    return any(answers) if answers else None
+
+
+def _row_under(image: Image, page: int, rowid: Value) -> list[Value]:
+    for _ in range(_DEEPEST if isinstance(rowid, int) else 0):
+        data, node = image.node(page)
+        if not node or not image.format.is_sound(page, data, node):
+            break
+        if node.kind != TABLE_INTERIOR:
+            cells = (cell for cell in image.cells(leaf_ref(page))[1] if cell.rowid == rowid)
+            return next((decode(image.payload(cell, data)) for cell in cells), [])
+        below = sum(varint(data, at + 4)[0] < int(rowid or 0) for at in node.pointers)
+        page = image.format.children(data, node)[below]
+    return []
 
 
 def _sole(_: _Known, trees: tuple[Tree, ...], tops: list[_Top]) -> dict[Tree, _Top]:
@@ -117,9 +188,8 @@ def _by_donor_roots(known: _Known, trees: tuple[Tree, ...], tops: list[_Top]) ->
     return found if len(trees) > 1 and len(found) == min(len(trees), len(tops)) else {}
 
 
-def _first_rows(image: Image, root: int) -> list[list[Value]]:
-    """Each with its rowid last."""
-    waiting, found, leaves = [root], [], 0
+def _first_leaves(image: Image, root: int) -> Iterator[Rows]:
+    waiting, leaves = [root], 0
     for _ in range(20 * _LEAVES_COMPARED):
         if not waiting or leaves == _LEAVES_COMPARED:
             break
@@ -128,8 +198,13 @@ def _first_rows(image: Image, root: int) -> list[list[Value]]:
             waiting += reversed(image.format.children(data, node))
         elif node:
             leaves += 1
-            found += [[*image.values(c, data, 16), c.rowid] for c in image.cells(leaf_ref(page))[1]]
-    return found
+            yield Rows(*image.cells(leaf_ref(page)))
+
+
+def _first_rows(image: Image, root: int) -> list[list[Value]]:
+    """Each with its rowid last."""
+    leaves = _first_leaves(image, root)
+    return [[*image.values(c, data, 16), c.rowid] for data, cells in leaves for c in cells]
 
 
 def _column(table: Table, name: str | None, rows: list[list[Value]]) -> set[Value]:

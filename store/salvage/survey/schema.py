@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from ...fileformat import contents
@@ -13,6 +13,7 @@ from ...fileformat.records import INTEGER, NULL, TEXT, decode
 from ...fileformat.trees import Table
 from ...sql.catalog import Catalog, Entry
 from ...sql.donor import Donor
+from ...sql.integrity import undefined_full_text
 from .survey import Scan, Survey, within
 
 _TYPES = ("table", "index", "view", "trigger")
@@ -37,12 +38,19 @@ class Schema:
     catalog: Catalog
     damaged: bool
     """Whether any definition may be missing from the store itself."""
+    lacking: bool
+    """Whether one plainly is, and no donor has supplied it."""
     stray_pages: set[int]
     donor: Donor | None
     """The donor, if it was needed."""
 
+    @property
+    def may_lack_tables(self) -> bool:
+        return self.lacking or (self.damaged and not self.donor)
 
-def find_schema(image: Image, donor: Donor | None) -> Schema:
+
+def find_schema(image: Image, donor: Donor | None, suspected: Collection[str] = ()) -> Schema:
+    """`suspected` names tables of the donor's that a sound schema may have lost."""
     survey = Survey(image)
     scan = survey.scan(schema_table())
     found: list[tuple[int, Entry]] = []
@@ -69,14 +77,31 @@ def find_schema(image: Image, donor: Donor | None) -> Schema:
                 found.append((cell.rowid or 0, entry))
     entries = [entry for _, entry in sorted(found, key=lambda pair: pair[0])]
     catalog = Catalog(entries, image.encoding)
-    damaged = not complete or bool(catalog.rejected)
+    wanted = _named_but_missing(entries, catalog, by_foreign_keys=not complete)
+    damaged = not complete or bool(wanted or suspected)
     if not (damaged and donor):
-        return Schema(catalog, damaged, stray_pages, None)
-    offered = donor.entries
-    if complete:  # Only the statements that no longer parse are wanted.
-        wanted = {name for entry in catalog.rejected for name in (entry.name, entry.table)}
-        offered = [entry for entry in offered if entry.name in wanted]
-    return Schema(Catalog(entries + offered, image.encoding), damaged, stray_pages, donor)
+        leaves = (hole for hole in scan.holes if scan.is_one_leaf(hole))
+        emptied = any(
+            not any(within(scan.tree, h.low, n, n, h.high) for n, _ in found) for h in leaves
+        )
+        return Schema(catalog, damaged, bool(wanted) or emptied, stray_pages, None)
+    wanted |= {name.lower() for name in suspected}
+    offered = [
+        e for e in donor.entries if not complete or wanted & {e.name.lower(), e.table.lower()}
+    ]
+    catalog = Catalog(entries + offered, image.encoding)
+    lacking = bool(_named_but_missing(entries, catalog, by_foreign_keys=False))
+    return Schema(catalog, damaged, lacking, stray_pages, donor)
+
+
+def _named_but_missing(entries: list[Entry], catalog: Catalog, by_foreign_keys: bool) -> set[str]:
+    """In lower case. A healthy store too may have a foreign key whose table is gone."""
+    named = {entry.name for entry in catalog.rejected}
+    named |= {entry.table for entry in entries if entry.type in ("index", "trigger")}
+    named.update(undefined_full_text({e.name for e in catalog.entries if e.type == "table"}))
+    if by_foreign_keys:
+        named |= {key.parent for keys in catalog.foreign_keys.values() for key in keys}
+    return {name.lower() for name in named} - {entry.name.lower() for entry in catalog.entries}
 
 
 def _entry(image: Image, cell: Cell, data: bytes) -> Entry | None:

@@ -88,8 +88,9 @@ class Survey:
     ) -> None:
         self.image = image
         self.scans: dict[Tree, Scan] = {}
+        self._trees: list[Tree] = []
         self.owners = array("I", bytes(4 * (image.page_count + 2)))
-        """For each page, the number of the walk that reached it, or what else it is."""
+        """For each page, the number of the scan that reached it, or what else it is."""
         self.spills: dict[int, tuple[int, ...]] = {}
         """For each accepted leaf, where its pointers to overflow pages stand."""
         self.contested: list[tuple[int, Scan]] = []
@@ -101,11 +102,16 @@ class Survey:
 
     def scan_of(self, page: int) -> Scan | None:
         number = self.owners[page] - _FIRST_TREE if page <= self.image.page_count else -1
-        return list(self.scans.values())[number] if number >= 0 else None
+        return self.scans[self._trees[number]] if number >= 0 else None
 
     def unclaimed(self) -> Iterator[int]:
         pages = range(2, self.image.page_count + 1)
         return (page for page in pages if not self.owners[page] and self.image.holds(page))
+
+    def index_sizes(self, table: Table) -> set[int]:
+        """How many rows the table had, by each whole index over all of them."""
+        scans = (self.scans[i] for i in table.indexes if not i.partial and not i.root_guessed)
+        return {scan.rows for scan in scans if not scan.holes}
 
     def freelist(self) -> Freelist:
         return Freelist(self.image, self.unclaimed(), self.owners)
@@ -114,6 +120,7 @@ class Survey:
         """An index that is only going to be rebuilt needs no content: just its pages and size."""
         opaque = not isinstance(tree, Table) or tree.derived
         scan = self.scans[tree] = Scan(tree, len(self.scans) + _FIRST_TREE, opaque)
+        self._trees.append(tree)
         if with_content:
             self._visit(scan, tree.root, None, None, 0)
         else:

@@ -190,3 +190,27 @@ def test_a_page_that_two_tables_reach_goes_to_the_one_whose_index_lists_it(tmp_p
     overwrite(store, (trees[thief].root - 1) * 4096 + 8, victim.leaves[-1].to_bytes(4))
     report = salvage_store(store, output=tmp_path / "out")
     assert report.lossless and all_rows(report.output) == rows
+
+
+def test_a_narrower_tables_leaf_is_not_taken_for_rows_that_an_index_lists_by_chance():
+    store = make(
+        "store.db",
+        f"""CREATE TABLE tags(chat, name); INSERT INTO tags VALUES (0, 'urgent');
+        CREATE TABLE said(chat, body, sent); CREATE INDEX by_chat ON said(chat);
+        {NUMBERS.format(300)} INSERT INTO said SELECT i / 50, printf('%.*c', 90, 'x'), i FROM n""",
+    )
+    trees = Truth(store).trees
+    overwrite(store, (trees["said"].leaves[0] - 1) * 4096, store.read_bytes()[4096:8192])
+    report = salvage_store(store, output="out")
+    said = next(table for table in report.tables if table.name == "said")
+    assert query("out", "SELECT count(*), count(sent) FROM said") == [(300 - said.lost,) * 2]
+
+
+def test_long_rows_with_an_index_on_the_rowid_alone_outlive_their_root():
+    store = make(
+        "store.db",
+        f"""CREATE TABLE t(id INTEGER PRIMARY KEY, body); CREATE INDEX by_id ON t(id);
+        {NUMBERS.format(40)} INSERT INTO t SELECT i, printf('%.*c', 5000, 'x') FROM n""",
+    )
+    zero_pages(store, [2])
+    assert salvage_store(store, output="out").rows_saved == 40

@@ -1,5 +1,10 @@
+import pytest
+
 from corpora.stores import fresh_copy
+from corpora.truth import Truth
 from storemend.store import salvage_store
+from storemend.store.fileformat.records import INTEGER, NULL, TEXT
+from storemend.store.salvage.survey.alignment import align
 from tests.stores import NOTES, NUMBERS, all_rows, make, overwrite, query, realistic, zero_pages
 from tests.support import next_action, paste, storemend
 
@@ -44,7 +49,74 @@ def test_a_donor_whose_columns_stand_in_another_order_shifts_no_field(tmp_path):
     zero_pages(store, [1])
     donor = make(tmp_path / "donor.db", "CREATE TABLE t(at INTEGER, body TEXT)")
     report = salvage_store(store, output=tmp_path / "out", schema_from=donor)
-    assert (report.rows_saved, report.rows_set_aside, report.lossless) == (0, 300, False)
+    assert report.lossless and "told by their types" in report.notes[-1]
+    assert query(report.output, "SELECT count(*) FROM t WHERE body = 'words ' || at") == [(300,)]
+
+
+def test_a_donor_whose_order_cannot_be_told_fails_and_keeps_the_rows(tmp_path):
+    rows = f"{NUMBERS.format(300)} INSERT INTO t SELECT 'words', i, 'model' FROM n"
+    store = make("store.db", f"CREATE TABLE t(body TEXT, at INT NOT NULL, model TEXT); {rows}")
+    zero_pages(store, [1])
+    donor = make("donor.db", "CREATE TABLE t(body TEXT, model TEXT, at INT NOT NULL)")
+    result = storemend("salvage", store, "-o", "out", "--schema-from", donor, "--json")
+    assert (result.code, result.json["rows_saved"], result.json["rows_set_aside"]) == (1, 0, 300)
+
+
+T, N, ANY_T, ANY_N = TEXT, INTEGER, TEXT | NULL, INTEGER | NULL
+
+
+@pytest.mark.parametrize(
+    ("stored", "donor", "required", "order"),
+    [
+        ([T, T], [T, ANY_N, ANY_T], {0}, [0, 2]),
+        ([T, N, T], [T, ANY_T, N], {0, 2}, [0, 2, 1]),
+        ([T, N, T], [ANY_T, ANY_T, N], {2}, None),
+        ([T, NULL, N], [T, ANY_T, ANY_T, N], {0, 3}, [0, 1, 3]),
+        ([T, T], [T, N], {0}, None),
+    ],
+)
+def test_stored_columns_are_matched_only_if_one_way_fits(stored, donor, required, order):
+    assert align(stored, donor, required) == order
+
+
+LOST = {
+    "its index is left": "DELETE FROM sqlite_schema WHERE name = 'notes'",
+    "nothing names it": "DELETE FROM sqlite_schema WHERE tbl_name = 'notes'",
+    "its own tables are left": "DELETE FROM sqlite_schema WHERE name = 'f'",
+}
+
+
+@pytest.mark.parametrize("how", LOST)
+def test_a_definition_that_a_sound_schema_lacks_comes_from_the_donor(how):
+    search = "CREATE VIRTUAL TABLE f USING fts5(t); INSERT INTO f VALUES ('found');"
+    store = make("store.db", NOTES + search)
+    rows, donor = (
+        all_rows(store),
+        make(fresh_copy(store, "donor.db"), "CREATE TABLE newer(a, b, c)"),
+    )
+    make(store, f"PRAGMA writable_schema=ON; {LOST[how]}")
+    alone = salvage_store(store, output="alone")
+    assert not alone.lossless and (alone.schema == "partial" or how == "nothing names it")
+    report = salvage_store(store, output="out", schema_from=donor)
+    assert report.lossless and all_rows("out") == rows
+    assert query("out", "SELECT t FROM f('found')") == [("found",)]
+
+
+def test_a_destroyed_leaf_of_the_schema_is_never_called_recovered():
+    store = make("store.db", NOTES + MANY_TABLES)
+    zero_pages(store, Truth(store).trees["sqlite_schema"].leaves[1:2])
+    assert salvage_store(store, output="out").schema == "partial"
+
+
+def test_indexes_are_told_from_a_table_without_rowid_by_the_rows_that_they_name():
+    tables = "CREATE TABLE t(a TEXT, b TEXT); CREATE TABLE kv(k TEXT PRIMARY KEY, v) WITHOUT ROWID;"
+    indexes = "CREATE INDEX by_a ON t(a); CREATE INDEX by_b ON t(b);"
+    fill = f"{NUMBERS.format(30)} INSERT INTO t SELECT 'a' || i, 'b' || i FROM n;"
+    store = make("store.db", f"{tables} {fill} INSERT INTO kv VALUES ('n', 3); ANALYZE; {indexes}")
+    rows = all_rows(store)
+    zero_pages(store, [1])
+    salvage_store(store, output="out", schema_from=make("donor.db", tables + indexes))
+    assert all_rows("out") == rows
 
 
 def test_with_no_schema_the_rows_are_saved_by_shape(tmp_path):
