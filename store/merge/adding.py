@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import count
+from typing import cast
+
 import apsw
 
 from ..conversations.tables import Tables
@@ -11,6 +14,7 @@ from ..sql.inserting import bindings
 from ..sql.trigram import match_the_writer
 from ..text import identifier
 from .matching import Match, Matcher
+from .rows import Large
 from .shapes import UnsureError
 
 _WRITER_AT = 96
@@ -39,11 +43,27 @@ def add_rows(db: apsw.Connection, matcher: Matcher, progress: Progress) -> None:
 def _add_rows(db: apsw.Connection, matcher: Matcher, match: Match, progress: Progress) -> None:
     shape = match.shape
     target = f"{identifier(shape.name)}({', '.join(map(identifier, shape.columns))})"
+    large = list[Large]()
+    # As a function's result, a value is copied less often than as a binding.
+    db.create_scalar_function("storemend_large", lambda *n: large[cast(int, n[0])].read(), 1)
     for position, row in enumerate(matcher.translated(shape) if match.added else ()):
         if position not in match.present:
-            marks, bound = bindings(list(row.values()), matcher.encoding)
+            large[:] = [value for value in row.values() if isinstance(value, Large)]
+            marks, bound = bindings(
+                [None if isinstance(v, Large) else v for v in row.values()], matcher.encoding
+            )
+            marks = _with_large(marks, list(row.values())) if large else marks
             db.execute(f"INSERT OR ABORT INTO {target} VALUES ({marks})", bound)
             progress(f"Adding to {shape.name}", position, match.total)
+
+
+def _with_large(marks: str, values: list[object]) -> str:
+    numbers, each = count(), marks.split(", ")
+    for n, value in enumerate(values):
+        if isinstance(value, Large):
+            kind = "TEXT" if value.is_text else "BLOB"
+            each[n] = f"CAST(storemend_large(ifnull(?, {next(numbers)})) AS {kind})"
+    return ", ".join(each)
 
 
 def _carry_sequence(db: apsw.Connection, old: apsw.Connection, match: Match) -> None:

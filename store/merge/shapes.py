@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import apsw
 
 from ..apps.app import App
-from ..apps.ledgers import read_migrations
+from ..apps.ledgers import LEDGERS, read_migrations
 from ..conversations.orphans import Link, links_of
 from ..sql import columns
 from ..sql.connections import rows
@@ -30,6 +30,8 @@ class Shape:
     """The other keys, which mean something outside this store."""
     points_at: dict[str, Column] = field(default_factory=dict)
     is_virtual: bool = False
+    opens_blobs: bool = False
+    """Whether SQLite can read a value of it piece by piece."""
 
     def limited_to(self, others: list[str]) -> Shape:
         """Columns that an upgrade has added take their defaults."""
@@ -58,11 +60,11 @@ class RivalRowsError(UnsureError):
 def read_shapes(db: apsw.Connection, app: App) -> dict[str, Shape]:
     """The ordinary tables by their names in lower case, parents first."""
     prefixes = tuple(f"{name}_" for name in _unusable_virtual_tables(db))
-    ledger = read_migrations(db).ledger
+    ledgers = {each.table for each in LEDGERS if each.version.lower() in columns_of(db, each.table)}
     listed = rows(db, "SELECT name FROM pragma_table_list WHERE schema='main' AND type='table'")
     names = sorted(n for (n,) in listed if not n.startswith(("sqlite_", *prefixes)))
     links = links_of(db, app.implied)
-    shapes = {n.lower(): _shape(db, n, links) for n in names if not ledger or n != ledger.table}
+    shapes = {n.lower(): _shape(db, n, links) for n in names if n not in ledgers}
     ordered: dict[str, Shape] = {}
 
     def visit(name: str, above: set[str]) -> None:
@@ -85,13 +87,16 @@ def columns_of(db: apsw.Connection, table: str) -> list[str]:
 
 
 def _shape(db: apsw.Connection, name: str, links: list[Link]) -> Shape:
-    shape = Shape(name, columns_of(db, name))
+    shape, declared = Shape(name, columns_of(db, name)), columns.columns_of(db, name)
+    has_rowid = rows(db, "SELECT 1 FROM pragma_table_list(?) WHERE NOT wr", name)
+    odd = any(column.hidden or column.name.lower() == "_rowid_" for column in declared)
+    shape.opens_blobs = bool(has_rowid) and not odd
     for parent, sources, targets in (link.key for link in links if link.child == name):
         for source, target in zip(sources, targets, strict=True):
             shape.points_at[source.lower()] = (parent.lower(), target.lower())
     keys = ([column.lower() for column in key] for key in columns.unique_keys(db, name))
     shape.unique = [key for key in keys if set(key) <= set(shape.columns)]
-    primary = [column for column in columns.columns_of(db, name) if column.key_position]
+    primary = [column for column in declared if column.key_position]
     if len(primary) == 1 and "INT" in primary[0].type.upper():
         key = [primary[0].name.lower()]
         shape.unique = [other for other in shape.unique if other != key]

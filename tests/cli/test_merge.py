@@ -187,3 +187,40 @@ def test_the_doctor_notes_the_store_that_a_reinstated_salvage_displaced(pair):
     assert "waits in store.db.replaced-" in result.out and "✓" not in result.out
     assert paste(next_action(result)).code == 0 and "waits" not in storemend("doctor", store).out
     assert query(store, "SELECT title FROM thread") == [("old",), ("new",)]
+
+
+@pytest.mark.parametrize("encoding", ["UTF-8", "UTF-16be"])
+def test_large_values_keep_their_types_and_come_once(encoding):
+    table = f"PRAGMA encoding = '{encoding}'; CREATE TABLE t(id INTEGER PRIMARY KEY, a, b);"
+    large = "INSERT INTO t VALUES (1, printf('é%.*c', 2000000, '{}'), zeroblob(2000000))"
+    old, new = make("old.db", table + large.format("x")), make("new.db", table + large.format("y"))
+    wanted = query(new, "SELECT a, b FROM t") + query(old, "SELECT a, b FROM t")
+    assert storemend("merge", old, "--into", new).code == 0
+    assert storemend("merge", make(old, "VACUUM"), "--into", new, "--json").json["added"] == 0
+    assert query(new, "SELECT a, b FROM t") == wanted
+
+
+def test_a_table_of_two_thousand_columns_is_merged():
+    table = f"CREATE TABLE t({', '.join(f'c{n}' for n in range(2000))});"
+    row = "INSERT INTO t(c0, c1999) VALUES ('{0}', '{0} too')"
+    old, new = (make(f"{name}.db", table + row.format(name)) for name in ("old", "new"))
+    assert storemend("merge", old, "--into", new).code == 0
+    assert query(new, "SELECT c0, c1999 FROM t") == [("new", "new too"), ("old", "old too")]
+    assert "old too" in storemend("history", "search", "old too", new).out
+
+
+def test_a_row_whose_flag_has_changed_since_a_backup_comes_no_second_time():
+    lines = """CREATE TABLE lines(id INTEGER PRIMARY KEY, body, created_at, active);
+        INSERT INTO lines VALUES (1, 'words', 5, {})"""
+    old, new = make("old.db", lines.format(1)), make("new.db", lines.format(0))
+    assert paste(next_action(storemend("merge", old, "--into", new))).code == 0
+    assert query(new, "SELECT * FROM lines") == [(1, "words", 5, 0)]
+
+
+@pytest.mark.parametrize("ledger", ["alembic_version(version_num)", "knex_migrations(name)"])
+def test_no_ledger_is_copied(pair, ledger):
+    table = ledger.partition("(")[0]
+    old = make(pair[0], f"CREATE TABLE {ledger}; INSERT INTO {table} VALUES ('a'), ('b')")
+    new = make(pair[1], f"CREATE TABLE {ledger}; INSERT INTO {table} VALUES ('b')")
+    assert storemend("merge", old, "--into", new).code == 0
+    assert query(new, f"SELECT * FROM {table}") == [("b",)]
