@@ -23,6 +23,7 @@ from storemend.cli.main import COMMANDS, main
 WINDOWS = sys.platform == "win32"
 STOREMEND = str(Path(sysconfig.get_path("scripts"), "storemend.exe" if WINDOWS else "storemend"))
 NOBODY = 65534
+IS_ROOT = not WINDOWS and os.getuid() == 0
 IMPORTED_LATE = (
     "psutil",
     "zstandard",

@@ -87,7 +87,8 @@ class Comparison:
                 continue
             self._progress(f"Comparing {members.main.name}", 0, 0)
             needed = bool(record.swap) or members.main in unfinished or not self._store.exists()
-            kind = parse(members.main.name).kind
+            kind: str = parse(members.main.name).kind
+            kind = kind if kind in _OUR_MARKS else "quarantine"  # Of a copy, perhaps.
             yield Leftover(
                 members.main,
                 self._store,

@@ -9,7 +9,16 @@ import pytest
 
 from storemend.store.fs import files, system
 from tests.stores import all_rows, app_running, make, query, realistic, ruin_header
-from tests.support import NOBODY, as_nobody, contents, next_action, paste, snapshot, storemend
+from tests.support import (
+    IS_ROOT,
+    NOBODY,
+    as_nobody,
+    contents,
+    next_action,
+    paste,
+    snapshot,
+    storemend,
+)
 
 NOW = 1769472000
 
@@ -218,7 +227,7 @@ def test_a_folder_that_cannot_be_written_is_named_with_its_remedy(public_folder)
     assert storemend("doctor", "--repair", store, before=as_nobody).code == 0
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="needs two users")
+@pytest.mark.skipif(not IS_ROOT, reason="needs two users")
 def test_the_user_can_undo_a_repair_made_with_sudo(public_folder):
     store = ruin_header(make(public_folder / "app/s.db"))
     before = store.read_bytes()
@@ -228,7 +237,7 @@ def test_the_user_can_undo_a_repair_made_with_sudo(public_folder):
     assert storemend("undo", store, before=as_nobody).code == 0 and store.read_bytes() == before
 
 
-@pytest.mark.skipif(os.getuid() != 0, reason="needs two users")
+@pytest.mark.skipif(not IS_ROOT, reason="needs two users")
 def test_an_owner_that_cannot_be_given_is_explained(public_folder):
     store = ruin_header(make(public_folder / "app/s.db"))
     os.chown(store.parent, NOBODY, NOBODY)

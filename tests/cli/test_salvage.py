@@ -1,6 +1,5 @@
 import gzip
 import os
-import pty
 import random
 import subprocess
 
@@ -45,7 +44,10 @@ def test_the_report_counts_what_was_read_put_back_and_lost(tmp_path):
     assert [tree.root, tree.root] in report["pages"]["damaged"]
 
 
+@pytest.mark.posix
 def test_a_terminal_gets_a_map_of_the_damage(tmp_path):
+    import pty
+
     store = realistic(tmp_path / "store.db")
     spoil(store, "scattered-pages")
     ours, theirs = pty.openpty()

@@ -1,7 +1,6 @@
 """`storemend session-sqlite` as people and scripts meet it."""
 
 import os
-import pty
 import re
 import subprocess
 import time
@@ -154,7 +153,10 @@ def test_no_name_puts_control_codes_on_the_terminal(state):
     assert "\\x1b" in out and not re.search("[\x07\x1b]", out)
 
 
+@pytest.mark.posix
 def test_progress_shows_on_a_terminal_only(state, monkeypatch):
+    import pty
+
     monkeypatch.setattr(time, "monotonic", count().__next__)
     assert run("dry-run").err == ""
     screen, terminal = pty.openpty()

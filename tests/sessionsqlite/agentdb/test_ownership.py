@@ -1,6 +1,5 @@
 """Who may change a state folder, and that looking changes nothing."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -17,7 +16,7 @@ from storemend.sessionsqlite import run_migration
 from storemend.store import StoreBusyError
 from tests.faults import at_step, steps_of
 from tests.sessionsqlite.scenes import State, become_nobody
-from tests.support import NOBODY, STOREMEND, snapshot, storemend
+from tests.support import IS_ROOT, NOBODY, STOREMEND, snapshot, storemend
 
 CHANGING = ("import", "compact", "recover", "restore")
 LOOKING = ("inspect", "dry-run", "validate", "export")
@@ -77,7 +76,10 @@ def test_the_old_gateway_is_known_by_its_open_database(legacy):
         assert f"(pid {gateway.pid})" in legacy.run("import", code=2)["message"]
 
 
+@pytest.mark.posix
 def test_both_locks_are_held_from_the_manifest_to_the_last_step(legacy):
+    import fcntl
+
     def probe(event, step):
         if event == "storemend.step":
             if (child := os.fork()) == 0:
@@ -136,7 +138,7 @@ def test_looking_changes_nothing_even_beside_a_wal(public_state, mode, access):
     assert snapshot(state.path) == before and not locks(state)[0].exists()
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can write as another user")
+@pytest.mark.skipif(not IS_ROOT, reason="only root can write as another user")
 def test_under_sudo_the_files_belong_to_the_folders_owner(public_state):
     state = public_state.with_two_sessions()
     for path in (state.path, *state.path.rglob("*")):

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import resource
 import shutil
 
 import pytest
@@ -67,7 +66,10 @@ def test_it_says_how_much_exists_only_in_sqlite(legacy):
     assert [notice["code"] for notice in report["notices"]] == ["newer_databases"]
 
 
+@pytest.mark.posix
 def test_files_that_came_back_are_reported_even_if_the_manifest_cannot_say_so(imported):
+    import resource
+
     def fill_the_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (len(manifest), len(manifest)))
 
