@@ -1,5 +1,6 @@
 """Run the real command in a process of its own, and compare folders."""
 
+import gc
 import json
 import os
 import pickle
@@ -11,11 +12,13 @@ import sys
 import sysconfig
 import tempfile
 import traceback
+from contextlib import chdir
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from storemend import store
 from storemend.cli.main import COMMANDS, main
@@ -50,7 +53,8 @@ def storemend(*words, before=None, cwd=None):
     `before` runs first in the child. A traceback fails the test.
     """
     if WINDOWS:
-        return _spawned([str(word) for word in words], before, cwd)
+        words = [str(word) for word in words]
+        return _spawned(words, before, cwd) if before else _in_this_process(words, cwd)
     for name in COMMANDS:
         import_module(f"storemend.cli.{name.replace('-', '_')}")
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
@@ -61,6 +65,16 @@ def storemend(*words, before=None, cwd=None):
         out.seek(0), err.seek(0)
         result = Result(code, *(file.read().decode(errors="replace") for file in (out, err)))
     assert "Traceback" not in result.err, result.err
+    return result
+
+
+def _in_this_process(words, cwd):
+    """A process is slow to start on Windows, where locks and sharing go by handle anyway."""
+    with chdir(cwd or "."):
+        done = CliRunner().invoke(main, words, prog_name="storemend", catch_exceptions=False)
+    result = Result(done.exit_code, done.stdout, done.stderr)
+    del done
+    gc.collect()  # As the end of a process would, this closes what a traceback kept open.
     return result
 
 

@@ -7,6 +7,7 @@ the wheel of this checkout.
 import hashlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -79,8 +80,12 @@ def wine(scratch, python):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         line = [*offline, loader, *words]
         with subprocess.Popen(line, env=environment, cwd=scratch / "checkout", **pipes) as child:
-            while said := child.stdout.read1():
-                os.write(sys.stdout.fileno(), said)
+            try:
+                while said := child.stdout.read1():
+                    os.write(sys.stdout.fileno(), said)
+            except BaseException:
+                child.kill()
+                raise
         return child.returncode
 
     (scratch / "prefix").mkdir()
@@ -94,6 +99,7 @@ def wine(scratch, python):
 
 
 def main():
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that Wine is stopped too.
     python = windows_python()
     with tempfile.TemporaryDirectory() as name:
         wheel = drive_z(wheel_in(scratch := Path(name)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ FULL, INCREMENT, BASE = DATA_ENDINGS = (".db.zst", ".inc.zst", ".base")
 MANIFEST_VERSIONS = {FULL: 1, INCREMENT: 2}
 FULL_MAGIC, INCREMENT_MAGIC = b"\x28\xb5\x2f\xfd", b"\x5d\x2a\x4d\x18"
 STAMP = "%Y%m%dT%H%M%S.%fZ"
+_OUR_NAME = re.compile(r"(\d{8}T\d{6}\.\d{6}Z)[.a-z]+")
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,8 @@ def folder_of(store: Path, place: Path | None = None) -> Path:
 
 
 def stamp_of(path: Path) -> str:
-    """The time in its name, which gives the order."""
-    return "".join(path.name.partition("Z")[:2])
+    """The time that is its name, and gives the order. Empty if someone has renamed it."""
+    return match[1] if (match := _OUR_NAME.fullmatch(path.name)) else ""
 
 
 def is_backup(path: Path) -> bool:
@@ -104,7 +106,8 @@ def files_in(*folders: Path, endings: tuple[str, ...] = (FULL, INCREMENT)) -> li
 
 
 def backups_in(folder: Path) -> list[Backup]:
-    return list(filter(None, map(read_backup, files_in(folder))))
+    """Those that may be built on and rotated. A renamed one is the user's to keep."""
+    return list(filter(None, map(read_backup, filter(stamp_of, files_in(folder)))))
 
 
 def _names(folder: Path) -> list[str]:
@@ -120,7 +123,8 @@ def backup_files(store: StrPath | None, place: Path | None = None) -> list[Path]
     remembered = [] if place else [p for p in last_run.places(live) if os.access(p, os.R_OK)]
     places = dict.fromkeys([place or default_place(), *remembered])
     if live is None:
-        return files_in(*places, *(p / name for p in places for name in _names(p)))
+        folders = (p / name for p in places for name in _names(p))
+        return files_in(*places, *(folder for folder in folders if os.access(folder, os.R_OK)))
     name = last_run.name_for(live)
     own = [p if p.name == name else p / name for p in places]
     alike = name.rpartition("-")[0]

@@ -94,7 +94,9 @@ def _remove(folder: Path, unwanted: set[Path]) -> None:
     for kept in set(files_in(folder)) - unwanted:
         with suppress(packing.DamagedError):
             needed.update(link.path for link in packing.lineage(kept))
-    for path in sorted({*unwanted, *files_in(folder, endings=(BASE,))}, reverse=True):
+    for path in sorted(
+        {*unwanted, *filter(stamp_of, files_in(folder, endings=(BASE,)))}, reverse=True
+    ):
         if path not in needed:
             files.remove_own(path)
         elif path in unwanted:

@@ -36,10 +36,11 @@ OUTDATED = {
 
 
 @pytest.mark.parametrize("how", OUTDATED)
-def test_an_outdated_wal_is_noticed(how):
-    outdated_wal(STORE, **OUTDATED[how])
+def test_an_outdated_wal_is_noticed_and_a_repair_returns_what_it_hid(how):
+    everything = outdated_wal(STORE, **OUTDATED[how])
     assert "older than the file" in hidden_history(FileSet.of(STORE))
     assert check_store(STORE).state == "corrupt"
+    assert storemend("repair", STORE).code == 0 and said(STORE) == everything
 
 
 def test_a_bad_frame_before_commits_that_the_file_has_taken_is_noticed():
@@ -105,10 +106,11 @@ def test_no_moment_in_the_life_of_a_healthy_store_raises_an_alarm(seed):
 
 
 @pytest.mark.parametrize("counted", [True, False])
-def test_rows_beyond_the_size_in_the_header_are_noticed(counted):
-    stale_header(STORE, counted=counted)
+def test_rows_beyond_the_size_in_the_header_are_noticed_and_repaired(counted):
+    everything = stale_header(STORE, counted=counted)
     diagnosis = check_store(STORE)
     assert diagnosis.state == "corrupt" and "beyond the size" in diagnosis.problems[0]
+    assert storemend("repair", STORE).code == 0 and said(STORE) >= everything
 
 
 @pytest.mark.parametrize("counted", [True, False])

@@ -128,6 +128,14 @@ def test_a_damaged_backup_does_not_stand_in_for_the_good_one_before_it():
     assert good.path.exists()
 
 
+def test_a_backup_that_the_user_has_renamed_is_neither_deleted_nor_taken_for_the_newest():
+    old = create_backup(chat(STORE)).path
+    manifest_of(old).rename(old.with_name("precious.json"))
+    precious = old.rename(old.with_name("precious.db.zst"))
+    new = create_backup(chat(STORE, 1, "b"), keep=1, incremental=True)
+    assert [backup.path for backup in list_backups(STORE)] == [new.path, precious]
+
+
 def test_ordinary_use_spares_nothing():
     chat(STORE, 300)
     for day in range(4):
