@@ -18,7 +18,7 @@ from .writer import Rehearsal
 
 def meter(progress: Progress, stage: str, inventory: Inventory) -> Callable[[int], None]:
     """Turns the sizes of the blocks that are read into progress."""
-    done, total = 0, sum(file.stat.st_size for file in inventory.transcripts)
+    done, total = 0, inventory.transcript_bytes
 
     def advance(size: int) -> None:
         nonlocal done

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import chain, count
+from operator import xor
 from typing import Any
 
 import apsw
@@ -54,9 +56,8 @@ class Receipts:
         for session_id, receipt in self.sessions.items():
             found = _Receipt(receipt.kept)
             added = _ADDED, session_id, dump(list(receipt.kept))
-            for row in database.rows("transcript_events", "seq, event_json", *added):
-                found.events += 1
-                found.checksum ^= hash(row)
+            hashes = list(map(hash, database.rows("transcript_events", "seq, event_json", *added)))
+            found.events, found.checksum = len(hashes), reduce(xor, hashes, 0)
             ((found.identities,),) = database.rows(
                 "transcript_event_identities", "count(*)", *added
             )
@@ -187,7 +188,7 @@ class Writer(Rehearsal):
         """`sql` ends in the values of one row."""
         size = self._rows_at_once
         rest = len(rows) - len(rows) % size
-        groups = [tuple(chain(*rows[n : n + size])) for n in range(0, rest, size)]
+        groups = [tuple(chain.from_iterable(rows[n : n + size])) for n in range(0, rest, size)]
         self._execute_many(sql + f", {sql[sql.rindex('(') :]}" * (size - 1), groups)
         self._execute_many(sql, rows[rest:])
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...store.fs import files
-from ...store.jsonl.jsontext import Object, iso, parse, pretty, read_document
+from ...store.jsonl.jsontext import Object, dump, iso, parse, read_document
 from ...store.jsonl.limits import LimitError
 from ..layout import Target, runs_folder
 from ..legacy.entries import part
@@ -91,7 +91,7 @@ class Manifest:
 
     def save(self) -> None:
         files.make_folder(self.path.parent)
-        files.write_record(self.path, pretty(self.document))
+        files.write_record(self.path, f"{dump(self.document)}\n".encode())
 
     def add_target(self, target: Target) -> Object:
         record: Object = {

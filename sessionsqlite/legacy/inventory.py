@@ -47,6 +47,10 @@ class Inventory:
         return list(dict.fromkeys(s.transcript for s in self.sessions if s.transcript))
 
     @property
+    def transcript_bytes(self) -> int:
+        return sum(file.stat.st_size for file in self.transcripts)
+
+    @property
     def originals(self) -> list[Original]:
         side = [file for file, _ in self.trajectories]
         return [*self.transcripts, *side, *self.others, *filter(None, [self.index])]

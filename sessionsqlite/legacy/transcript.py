@@ -8,6 +8,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
 from ...store.jsonl.jsontext import (
@@ -44,6 +45,9 @@ HARMLESS = {
     "header_id": "the header was given the id of its session",
     "repeated": "an exact repeat of an earlier event was left out",
 }
+_EPOCH, _MILLISECOND = datetime.fromtimestamp(0, UTC), timedelta(milliseconds=1)
+_YEAR_9000 = 221_845_392_000_000
+_new = tuple.__new__  # Half the time of a NamedTuple's own constructor.
 _LINKS = ("parentId", "firstKeptEntryId")
 _LINEAGE = re.compile(r'"id":\s*"([^"\\]+)",\s*"parentId":\s*"([^"\\]+)"')
 
@@ -93,6 +97,9 @@ def events(
                 tree.parents_of_lost[lineage[1]] = lineage[2]
             continue
         line, text, fields = item
+        if event := tree.next_message(line, text, fields):
+            yield event
+            continue
         if fields.get("type") == "session":
             if header := tree.header(line, text, fields):
                 yield header
@@ -142,31 +149,47 @@ class _Tree:
         text = new_header(self.session_id, self.at)
         return Event(text, self.session_id, None, "session", None, self.at, line, made_id=True)
 
+    def next_message(self, line: int, text: str, fields: Object) -> Event | None:
+        """Nearly every record is a sound message that follows the last. None for any other."""
+        try:
+            own, parent, message = fields["id"], fields["parentId"], fields["message"]
+            at = (datetime.fromisoformat(fields["timestamp"]) - _EPOCH) // _MILLISECOND
+            if not (
+                fields["type"] == "message"
+                and own.isascii()
+                and own.strip()
+                and own not in self._contents
+                and parent == self.tip
+                and parent not in self._stand_ins
+                and self.version >= LEGACY_VERSION
+                and "idempotencyKey" not in message
+                and 0 < at < _YEAR_9000
+            ):
+                return None
+        except (KeyError, TypeError, ValueError, AttributeError):
+            return None
+        self._contents[own] = hash(text)
+        self.tip, self.at, self._restarted = own, at, False
+        return _new(Event, (text, own, parent, "message", None, at, line, False, False))
+
     def add(self, line: int, text: str, fields: Object) -> Event | None:
         kind, message = name_in(fields.get("type")), fields.get("message")
-        own, parent = name_in(fields.get("id")), fields.get("parentId")
-        content, made_id, made_link = hash(text), False, False
-        ordinary = (
-            kind == "message"
-            and self.version >= LEGACY_VERSION
-            and own is not None
-            and own not in self._contents
-            and parent == self.tip
-            and parent not in self._stand_ins
+        own, content = name_in(fields.get("id")), hash(text)
+        if own and (self._contents.get(own) == content or content in self._twins):
+            self.note("repeated", line)
+            return None
+        changes = self._place(line, text, fields) | self._upgrade(text, fields)
+        text = edit(text, changes) if changes else text
+        made_id, made_link = "id" in changes, not changes.keys().isdisjoint(_LINKS)
+        own, parent = (
+            changes.get("id", own),
+            name_in(changes.get("parentId", fields.get("parentId"))),
         )
-        if not ordinary:
-            if own and (self._contents.get(own) == content or content in self._twins):
-                self.note("repeated", line)
-                return None
-            changes = self._place(line, text, fields) | self._upgrade(text, fields)
-            text = edit(text, changes) if changes else text
-            made_id, made_link = "id" in changes, not changes.keys().isdisjoint(_LINKS)
-            own, parent = changes.get("id", own), name_in(changes.get("parentId", parent))
-            if self.version == 1:
-                self._by_position.append(own)
+        if self.version == 1:
+            self._by_position.append(own)
         if own:
             self._contents[own] = content
-            if ordinary or "parentId" in fields or made_link or kind == "message":
+            if "parentId" in fields or made_link or kind == "message":
                 self.tip, self._restarted = own, False
         self.at = milliseconds(fields.get("timestamp")) or self.at
         key = name_in(message.get("idempotencyKey")) if type(message) is dict else None

@@ -22,6 +22,7 @@ from ...store.jsonl.jsontext import Object
 from ...store.progress import Progress
 from ...store.sql import connections
 from ..agentdb import schemas
+from ..agentdb.committing import opened_to_add
 from ..agentdb.database import Database, looking_at, require_healthy
 from ..agentdb.merging import Merge, meter
 from ..agentdb.shared import add_deletion_journal
@@ -38,7 +39,6 @@ from ..report import Compacted, MigrationRun, as_json
 from .failure_report import write_failure_report
 
 _FAILED = "sqlite_import_failed"
-_UNSYNCED_BYTES = 32_000_000
 _PAGE_SIZE = 16_384  # A quarter of the writes that the default takes for events of some KB.
 
 
@@ -187,33 +187,18 @@ def _import_one(
 def _make_database(inventory: Inventory, draft: Draft, progress: Progress) -> None:
     """Built aside, so it needs no journal: it gets its name only when whole and verified."""
     path = draft.target.database
-    files.require_space(path.parent, sum(file.stat.st_size for file in inventory.transcripts))
+    files.require_space(path.parent, inventory.transcript_bytes)
     files.make_folder(path.parent)
     with files.writing(path) as aside:
-        with closing(connections.open_for_writing(aside)) as db:
+        with opened_to_add(aside, inventory.transcript_bytes) as db:
             db.pragma("page_size", _PAGE_SIZE)
             db.pragma("journal_mode", "off")
             db.pragma("synchronous", "off")
-            shown = _syncing(aside, progress)
-            merge, receipts = _fill(Database(db, draft.target), inventory, draft, shown)
+            merge, receipts = _fill(Database(db, draft.target), inventory, draft, progress)
             files.step("commit", aside)
             db.execute("COMMIT")
         totals = _read_back(aside, receipts, draft, progress)
     _count(draft, merge, totals)
-
-
-def _syncing(aside: Path, progress: Progress) -> Progress:
-    """Syncs as the file grows, since one long sync at the end would keep Ctrl-C waiting."""
-    synced = 0
-
-    def report(stage: str, done: int, total: int) -> None:
-        nonlocal synced
-        if done - synced > _UNSYNCED_BYTES:
-            files.sync(aside)  # This drops SQLite's locks on it, but nobody else knows the file.
-            synced = done
-        progress(stage, done, total)
-
-    return report
 
 
 def _add_to_database(inventory: Inventory, draft: Draft, progress: Progress) -> None:
@@ -221,8 +206,7 @@ def _add_to_database(inventory: Inventory, draft: Draft, progress: Progress) -> 
     if path.stat().st_size:
         backup = store.create_backup(path, reason="before an import", progress=progress)
         draft.set(backup_path=backup.path)
-    # Closing rolls back whatever is not committed.
-    with closing(connections.open_for_writing(path)) as db:
+    with opened_to_add(path, inventory.transcript_bytes) as db:
         db.pragma("synchronous", "extra")
         db.pragma("fullfsync", True)
         merge, receipts = _fill(Database(db, draft.target), inventory, draft, progress)

@@ -2,6 +2,9 @@
 
 import hashlib
 import json
+import os
+import signal
+import sys
 from pathlib import Path
 
 import apsw
@@ -201,3 +204,21 @@ def test_a_store_elsewhere_takes_only_the_files_that_it_names(state, tmp_path):
     assert {path.name for path in folder.iterdir()} == {"mine.sqlite", "foreign.jsonl"}
     assert str(index) in storemend(*state.words("restore")).out and not index.exists()
     assert len(state.run("restore", "--store", index)["restore"]["restoredFiles"]) == 2
+
+
+@pytest.mark.parametrize("ending", ["commit", "Ctrl-C", "kill"])
+def test_a_large_import_bypasses_the_wal_and_loses_nothing(legacy, monkeypatch, ending):
+    def at_commit(event, step):
+        if event == "storemend.step" and step == ("commit", str(legacy.database)):
+            os.write(2, b"WAL" if os.path.exists(f"{legacy.database}-wal") else b"direct")
+            if ending != "commit":
+                os.kill(os.getpid(), signal.SIGKILL if ending == "kill" else signal.SIGINT)
+
+    monkeypatch.setattr("storemend.sessionsqlite.agentdb.committing.LARGE_BYTES", 0)
+    legacy.at_version_23()
+    result = storemend(*legacy.words("import"), before=lambda: sys.addaudithook(at_commit))
+    assert result.err.startswith("direct") and bool(result.code) == (ending != "commit")
+    assert ending == "kill" or legacy.sql("PRAGMA journal_mode") == [("wal",)]
+    legacy.run("import")
+    assert legacy.shown() == said(word="secret s")
+    assert legacy.sql("SELECT * FROM credentials") == [("open sesame",)]
