@@ -44,8 +44,17 @@ def gateway_lock(targets: Sequence[Target]) -> Iterator[None]:
 def lock_paths(state: Path, user: int) -> tuple[Path, Path]:
     """In the order in which OpenClaw takes them. It ignores $TMPDIR for the first."""
     name = f"gateway-lifecycle.{_short_hash(real(shared_database(state)))}.lock.sqlite"
-    local = state / "tmp" / f"openclaw-{user}" / "gateway.state.lock.sqlite"
-    return Path(f"/tmp/openclaw-state-locks-{user}") / name, local
+    local = state / "tmp" / _of_user("openclaw", user) / "gateway.state.lock.sqlite"
+    return _outer_folder() / _of_user("openclaw-state-locks", user) / name, local
+
+
+def _outer_folder() -> Path:
+    is_windows = system.NAME == "windows"
+    return Path.home() / "AppData/Local/OpenClaw/locks" if is_windows else Path("/tmp")
+
+
+def _of_user(name: str, user: int) -> str:
+    return name if system.NAME == "windows" else f"{name}-{user}"
 
 
 def _short_hash(path: Path, digits: int = 8) -> str:
@@ -57,7 +66,7 @@ def _recorded_as_owner(state: Path, user: int) -> Iterator[None]:
     """Releases after 2026.9.6 lock by a file that names its process, and is gone when it ends."""
     folder = lock_paths(state, user)[1].parent
     if system.NAME == "windows":
-        folder = Path.home() / "AppData/Local/OpenClaw/locks/openclaw-state-owners"
+        folder = _outer_folder() / "openclaw-state-owners"
     path = folder / f"state.{_short_hash(real(shared_database(state)), 16)}.lock"
     record: Object = {"pid": os.getpid(), "createdAt": iso(time.time_ns() // 1_000_000)}
     record |= {"role": "sqlite-maintenance", "configPath": str(config_of(state))}
@@ -139,9 +148,9 @@ def _refuse_old_gateway(state: Path, user: int) -> None:
     """The file-backed release takes no lock. It has a pid file, and its shared database open."""
     config = config_of(state)
     for folder in {tempfile.gettempdir(), "/tmp"}:
-        for path in Path(folder, f"openclaw-{user}").glob("gateway.*.lock"):
+        for path in Path(folder, _of_user("openclaw", user)).glob("gateway.*.lock"):
             with suppress(OSError, ValueError):
-                record = object_in(path.read_text())
+                record = object_in(path.read_text("utf-8"))
                 ours = path.name == f"gateway.{_short_hash(config)}.lock"
                 ours = ours or real(Path(str(record.get("configPath")))).parent == state
                 if ours and _wrote(record.get("pid"), path):

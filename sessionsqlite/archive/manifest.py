@@ -7,12 +7,12 @@ target that we found ourselves: so a state folder can be moved, and a path canno
 from __future__ import annotations
 
 import os
-import re
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...store.fs import files
+from ...store.fs.safe_names import is_plain_name
 from ...store.jsonl.jsontext import Object, dump, iso, parse, read_document
 from ...store.jsonl.limits import LimitError
 from ..layout import Target, runs_folder
@@ -259,7 +259,7 @@ def _parts(path: str) -> list[str]:
 def _name_in(path: str, folder: list[str]) -> str:
     *parents, name = _parts(path)
     try:
-        usable = len(os.fsencode(name)) < 256 and not re.search(r"[/\0]|^\.{0,2}$", name)
+        usable = len(os.fsencode(name)) < 256 and is_plain_name(name)
     except UnicodeError:
         usable = False
     if parents != folder or not usable:

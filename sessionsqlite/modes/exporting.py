@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ...store.apps.known.openclaw.cold import Unread
 from ...store.fs import files
+from ...store.fs.safe_names import is_plain_name
 from ...store.jsonl.jsontext import Object, edit, iso, milliseconds, name_in, object_in, pretty
 from ...store.progress import Progress
 from ...store.text import counted
@@ -24,6 +25,8 @@ from ..legacy.legacy_files import awaits_import
 from ..legacy.relinking import bridged
 from ..legacy.transcript import LEGACY_VERSION, derived_id, new_header
 from ..report import Exported
+
+_RETIRED = re.compile(r"\w[\w.-]{0,160}\.(reset|deleted)\.[\w.-]{1,80}", re.ASCII)
 
 
 def export(draft: Draft, output: Path, progress: Progress) -> None:
@@ -137,7 +140,7 @@ class _Export:
         """The transcripts of deleted and reset sessions, which OpenClaw keeps as whole files."""
         columns = "archive_name, archive_sha256, archive_blob"
         for name, digest, data in self._database.rows("session_transcript_archives", columns):
-            if not re.fullmatch(r"\w[\w.-]{0,160}\.(reset|deleted)\.[\w.-]{1,80}", name, re.ASCII):
+            if not (_RETIRED.fullmatch(name) and is_plain_name(name)):
                 name = f"{derived_id('archive', name)}.jsonl.deleted.unnamed"
             if hashlib.sha256(data).hexdigest() != digest:
                 message = "it does not match its recorded hash, and was written as it is"
@@ -165,7 +168,8 @@ def _taken(path: Path) -> RefusedError:
 def _file_id(session_id: str) -> str:
     """The file-backed release takes only ASCII ids."""
     usable = session_id.isascii() and entries.is_session_id(session_id)
-    return session_id if usable else derived_id("session", session_id)
+    is_file = usable and is_plain_name(f"{session_id}.jsonl")
+    return session_id if is_file else derived_id("session", session_id)
 
 
 def _lines(header: str, texts: Iterable[str]) -> Iterator[bytes]:

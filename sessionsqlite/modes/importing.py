@@ -18,6 +18,7 @@ from ... import store
 from ...store.custody.store_lock import store_lock
 from ...store.fs import files
 from ...store.fs.fileset import FileSet, size_of
+from ...store.fs.safe_names import is_plain_name
 from ...store.jsonl.jsontext import Object
 from ...store.progress import Progress
 from ...store.sql import connections
@@ -287,7 +288,7 @@ def _plan_moves(inventory: Inventory, draft: Draft) -> list[Object]:
         if file.path.parent == target.sessions:
             prefix = key or ("legacy-store" if kind == "legacy-store" else "archive-tier")
             start = re.sub(r"[^A-Za-z0-9_.-]+", "_", f"{prefix[:80]}.{file.name[:140]}")
-            at = stamp
+            start, at = start if is_plain_name(f"{start}.x") else f"_{start}", stamp
             while (name := f"{start}.imported-{at}") in taken:
                 at += 1
             taken.add(name)

@@ -109,11 +109,11 @@ class Services(ExitStack):
         start = command(*service.words, "start")
         if not was_stopped:
             self._tell(f"{service} does not seem to have stopped, so this was not run: {start}")
-        elif fault := _run(*service.words, "start"):
+            return
+        self._tell(f"Starting {service} again: {start}")
+        if fault := _run(*service.words, "start"):
             self.ok = False
             self._tell(f"{service} did not start again: {fault}\n  → {start}")
-        else:
-            self._tell(f"Started {service} again.")
 
 
 def _has_let_go(service: Service, holders: set[int], faults: list[str]) -> bool:

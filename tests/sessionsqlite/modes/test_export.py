@@ -139,3 +139,11 @@ def test_it_refuses_to_write_into_the_state_folder(born):
     before = snapshot(born.path)
     assert "untouched" in born.run("export", "-o", born.path / "x", code=2)["message"]
     assert snapshot(born.path) == before
+
+
+def test_on_windows_no_id_becomes_the_name_of_a_device(state, out, monkeypatch):
+    state.at_version_23().begin_in_sqlite(MAIN, conversation("aux"))
+    monkeypatch.setattr("storemend.store.fs.system.NAME", "windows")
+    state.run("export", "-o", out.path)
+    name = index(out)[MAIN]["sessionFile"]
+    assert not name.startswith("aux.") and shown(out.legacy()[name].splitlines()) == said()
