@@ -19,7 +19,7 @@ from ...store.jsonl.jsontext import Object, object_in
 from ...store.sql import connections
 from ...store.sql.diagnosis import check_store
 from ...store.sql.reading import reading
-from ..draft import RefusedError
+from ..draft import Draft, RefusedError
 from ..layout import Target, real
 from ..report import SessionSize
 
@@ -73,6 +73,9 @@ class Database(Tables):
         if not self.has(table):
             return iter(())
         return self.db.execute(f"SELECT {columns} FROM {table} {rest}", values)
+
+    def describe(self, draft: Draft) -> None:
+        draft.set(sqlite_entries=len(self.entry_keys()), schema_version_before=self.version)
 
     @property
     def main_key(self) -> str:

@@ -55,7 +55,7 @@ class Merge:
         has_row = self._database.has_session(session.id)
         placed = [self._place(e.key, e.fields, known) for e in session.entries if session.indexed]
         if not session.indexed and not (has_row or keyed):
-            placed.append(self._put_aside(session.entries[0].fields))
+            placed.append(self._put_as_recovered(session.entries[0].fields))
         if not has_row:
             self._writer.put_session(
                 placed[0] if placed else self._key_of(session), session.entries[0].fields
@@ -86,12 +86,12 @@ class Merge:
             return key
         if known and not newer:
             return key
-        aside = self._put_aside(stored if newer else entry)
+        recovered = self._put_as_recovered(stored if newer else entry)
         message = "the index and SQLite name different sessions under one key; the older is here"
-        self._draft.warn("entry_conflict", message, session_key=aside)
-        return self._put(key, entry) if newer else aside
+        self._draft.warn("entry_conflict", message, session_key=recovered)
+        return self._put(key, entry) if newer else recovered
 
-    def _put_aside(self, entry: Object) -> str:
+    def _put_as_recovered(self, entry: Object) -> str:
         key = entries.recovered_key(self._draft.target.agent, entry["sessionId"])
         while (stored := self._entry(key)) and stored.get("sessionId") != entry["sessionId"]:
             key += "+"

@@ -9,13 +9,12 @@ from functools import cache
 from pathlib import Path
 
 from ...store.fs import files
-from ...store.fs.copies import chunks
+from ...store.fs.copies import chunks, sha256_of
 from ...store.jsonl.jsontext import parse, read_document
 from ...store.jsonl.limits import LimitError
 from ...store.progress import Progress
 from ..draft import Draft
 from ..layout import Target
-from ..legacy.originals import sha256_of
 from ..report import Conflict, Restored
 from .archives import is_held
 from .manifest import Manifest, Move, now

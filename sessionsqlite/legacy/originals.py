@@ -7,17 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from ...store.fs.copies import sha256_of
 from ...store.jsonl.jsontext import Object
 from ...store.jsonl.limits import LimitError
 from ...store.jsonl.lines import Lines
 from ...store.jsonl.records import Damage, records
 from ..draft import Draft, RefusedError
 from . import transcript
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Original:

@@ -13,10 +13,9 @@ from .inspecting import describe_database
 def compact(draft: Draft, progress: Progress) -> None:
     require_healthy(draft.target)
     with looking_at(draft.target) as database:
-        is_empty = database.version is None
-    if is_empty:
-        draft.set(compact=Compacted(skipped=True))
-        return
+        if database.version is None:
+            draft.set(compact=Compacted(skipped=True))
+            return
     done = store.compact_store(draft.target.database, progress=progress)
     figures = Compacted(
         skipped=False,

@@ -42,7 +42,7 @@ def export(draft: Draft, output: Path, progress: Progress) -> None:
     folder = agent_target(output, target.agent).sessions
     require_inside(folder, output)
     with looking_at(target) as database:
-        draft.set(sqlite_entries=len(database.entry_keys()), schema_version_before=database.version)
+        database.describe(draft)
         if absent := lacking(database):
             message = f"schema version {database.version} has no {absent}, so this may be partial"
             draft.warn("sqlite_schema_unsupported", message, file=target.database)
@@ -149,13 +149,13 @@ class _Export:
 
     def _write(self, name: str, pieces: Iterable[bytes]) -> None:
         path = self._folder / name
-        with files.scratch(self._folder) as aside:
-            files.step("write", aside)
-            with aside.open("wb") as file:
+        with files.scratch(self._folder) as scratch:
+            files.step("write", scratch)
+            with scratch.open("wb") as file:
                 file.writelines(pieces)
             if not path.exists():
-                files.publish(aside, path)
-            elif not filecmp.cmp(aside, path, shallow=False):
+                files.publish(scratch, path)
+            elif not filecmp.cmp(scratch, path, shallow=False):
                 raise _taken(path)
         self._written.append(path)
 

@@ -69,12 +69,8 @@ def rehearse(draft: Draft, progress: Progress) -> None:
 
 
 def _survey(legacy: dict[str, Path], database: Database, draft: Draft) -> Inventory:
-    version = database.version
-    draft.set(
-        sqlite_entries=len(database.entry_keys()),
-        schema_version_before=version,
-        schema_version_after=version,
-    )
+    database.describe(draft)
+    draft.set(schema_version_after=database.version)
     inventory = take_inventory(legacy, draft, database.main_key)
     inventory.describe(draft)
     if inventory.originals:
@@ -186,19 +182,19 @@ def _import_one(
 
 
 def _make_database(inventory: Inventory, draft: Draft, progress: Progress) -> None:
-    """Built aside, so it needs no journal: it gets its name only when whole and verified."""
+    """Built in a scratch file, so it needs no journal: it is named once whole and verified."""
     path = draft.target.database
     files.require_space(path.parent, inventory.transcript_bytes)
     files.make_folder(path.parent)
-    with files.writing(path) as aside:
-        with opened_to_add(aside, inventory.transcript_bytes) as db:
+    with files.writing(path) as scratch:
+        with opened_to_add(scratch, inventory.transcript_bytes) as db:
             db.pragma("page_size", _PAGE_SIZE)
             db.pragma("journal_mode", "off")
             db.pragma("synchronous", "off")
             merge, receipts = _fill(Database(db, draft.target), inventory, draft, progress)
-            files.step("commit", aside)
+            files.step("commit", scratch)
             db.execute("COMMIT")
-        totals = _read_back(aside, receipts, draft, progress)
+        totals = _read_back(scratch, receipts, draft, progress)
     _count(draft, merge, totals)
 
 

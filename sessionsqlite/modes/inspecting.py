@@ -58,8 +58,5 @@ def describe_database(draft: Draft) -> None:
             total_transcript_row_bytes=sum(session.row_bytes for session in sessions),
             largest_sessions=tuple(sessions[:_LARGEST]),
         )
-        draft.set(
-            db_stats=stats,
-            sqlite_entries=len(database.entry_keys()),
-            schema_version_before=database.version,
-        )
+        draft.set(db_stats=stats)
+        database.describe(draft)

@@ -23,10 +23,10 @@ def restore(draft: Draft, progress: Progress) -> None:
     put_back(archives.runs, draft, progress, blocking=True)
     close_runs(archives.unfinished, target)
     # The originals are back whatever the state of the database, so this part cannot block.
-    aside = Draft(target)
-    with aside.guard("sqlite_read_failed"), looking_at(target) as database:
-        draft.set(sqlite_entries=len(database.entry_keys()), schema_version_before=database.version)
-        only = _only_in_sqlite(database, aside, progress)
+    comparison = Draft(target)
+    with comparison.guard("sqlite_read_failed"), looking_at(target) as database:
+        database.describe(draft)
+        only = _only_in_sqlite(database, comparison, progress)
         draft.set(sqlite_only=only)
         upgraded = (database.version or 0) > FIRST_SCHEMA
         if upgraded:
@@ -37,7 +37,7 @@ def restore(draft: Draft, progress: Progress) -> None:
             draft.notice("newer_databases", message, file=target.database)
         if upgraded or only.sessions or only.events:
             draft.set(next_action=target.command("export", "-o", exported_state(target)))
-    for issue in aside.issues:
+    for issue in comparison.issues:
         if issue.blocking:
             message = f"how much history exists only in SQLite is unknown: {issue.message}"
             draft.warn("sqlite_only_unknown", message, next_action=issue.next_action)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from ...store.fs.copies import sha256_of
 from ...store.jsonl.jsontext import Object, milliseconds
 from ...store.progress import Progress
 from ...store.text import counted
@@ -17,7 +18,6 @@ from ..draft import Draft
 from ..legacy import entries
 from ..legacy.index import Entry
 from ..legacy.inventory import Session, take_inventory
-from ..legacy.originals import sha256_of
 from ..report import Issue
 
 
@@ -25,7 +25,7 @@ def validate(draft: Draft, progress: Progress, *, awaited: bool = False) -> None
     """With `awaited`, it is no fault that files which are in place have not been imported yet."""
     target, archives = draft.target, Archives(draft, needed=True)
     with looking_at(target) as database:
-        draft.set(sqlite_entries=len(database.entry_keys()), schema_version_before=database.version)
+        database.describe(draft)
         again = f"{target.command('restore')} && {target.command('import')}"
         archived = _Comparison(database, draft, again)
         for generation in _archived(archives, draft):
@@ -96,8 +96,8 @@ class _Comparison:
         expected, stored = entry.fields, self._database.entry(entry.key) or self._as_spelled(entry)
         superseded = (milliseconds(stored.get("updatedAt")) or 0) > expected["updatedAt"]
         if stored and stored.get("sessionId") != expected["sessionId"]:
-            aside = entries.recovered_key(self._draft.target.agent, expected["sessionId"])
-            if other := self._database.entry(aside):
+            recovered = entries.recovered_key(self._draft.target.agent, expected["sessionId"])
+            if other := self._database.entry(recovered):
                 stored = other
                 superseded |= (milliseconds(other.get("updatedAt")) or 0) > expected["updatedAt"]
             superseded &= self._database.has_session(expected["sessionId"])
