@@ -40,6 +40,7 @@ class Run(NamedTuple):
     seconds: float
     megabytes: float
     events: int
+    cpu_seconds: float
 
 
 def measure(words: Sequence[str | Path], environment: Mapping[str, str]) -> Run:
@@ -52,7 +53,8 @@ def measure(words: Sequence[str | Path], environment: Mapping[str, str]) -> Run:
     if status:
         sys.exit(f"{words[0]} failed:\n{output.decode()[-2000:]}")
     peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
-    return Run(seconds, peak, json.loads(output)["totals"]["importedTranscriptEvents"])
+    events = json.loads(output)["totals"]["importedTranscriptEvents"]
+    return Run(seconds, peak, events, usage.ru_utime + usage.ru_stime)
 
 
 def ours(state: Path) -> Run:
@@ -87,9 +89,11 @@ def compare(
     print(f"{size:,.0f} MB, {counts.pop():,} events; median time of {repeats}, highest memory")
     results = {}
     for name, of_one in runs.items():
-        times, peaks, events = zip(*of_one, strict=True)
-        results[name] = run = Run(statistics.median(times), max(peaks), events[0])
-        spread = f"{min(times):.2f} to {max(times):.2f}"
+        times, peaks, events, cpu = zip(*of_one, strict=True)
+        results[name] = run = Run(
+            statistics.median(times), max(peaks), events[0], statistics.median(cpu)
+        )
+        spread = f"{min(times):.2f} to {max(times):.2f}; CPU {run.cpu_seconds:.2f}"
         print(f"  {name:<10} {run.seconds:6.2f} s ({spread}) {run.megabytes:5.0f} MB", flush=True)
     return results
 
