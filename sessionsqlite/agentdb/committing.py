@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 
 import apsw
 
+from ...store.fs import system
 from ...store.sql import connections
 
 LARGE_BYTES = 32_000_000
@@ -56,7 +56,7 @@ def _syncing(descriptor: int) -> Iterator[None]:
 
     def keep_syncing() -> None:
         while not done.wait(_PAUSE_SECONDS):
-            os.fsync(descriptor)
+            system.flush_descriptor(descriptor)
 
     with connections.worker_threads(1) as pool:
         job = pool.submit(keep_syncing)

@@ -15,6 +15,7 @@ if sys.platform == "win32":
 else:
     from .posix import *
 
+flush_descriptor = os.fsync
 _FOLDERS = {
     "XDG_CONFIG_HOME": ".config",
     "XDG_DATA_HOME": ".local/share",

@@ -45,11 +45,11 @@ def paste(text):
 def test_the_manuals_examples_run_in_order(state):
     examples = re.findall(r"^storemend session-sqlite ([^#\n]*)", MANUAL, re.MULTILINE)
     assert {example.split()[0] for example in examples} == set(MODES)
-    for example in examples:
-        assert "✓" in run(*example.split()).out
     (program,) = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)
     exec(program, names := {})
     assert names["report"].targets[0].legacy_entries == 2
+    for example in examples:
+        assert "✓" in run(*example.split()).out
 
 
 def test_the_manual_lists_every_issue_code_and_json_field():
