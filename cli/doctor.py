@@ -14,6 +14,7 @@ from ..store.apps.places import folders_of
 from ..store.apps.services import Services
 from ..store.checks import Check
 from ..store.doctor import doctor
+from ..store.doctor.backup_checks import left_only_in_backups
 from ..store.doctor.host_checks import host_checks
 from ..store.progress import Progress
 from ..store.text import counted
@@ -86,6 +87,7 @@ def command(
 
     with services_for(restart, changes=repair) as services, progress() as show:
         stores = apps.chosen(paths, app_names)
+        stores += [] if paths else left_only_in_backups(stores, app_names)
         checks = []
         for found, diagnosis in zip(stores, doctor.diagnose_all(stores, deep, show), strict=True):
             if repair:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..apps.app import App
 from ..apps.known import APPS
 from ..apps.places import folders_of
+from ..fs.safe_names import is_plain_name
 
 
 class Origin(NamedTuple):
@@ -56,3 +59,15 @@ def roles_of(store: Path) -> list[str]:
                     inside = store.relative_to(os.path.realpath(folder)).as_posix()
                     roles.append(f"{app.name}/{inside}")
     return roles
+
+
+def place_here(origin: Origin, app: App) -> Path | None:
+    """Where this machine's app would keep that store, if it is one of that app."""
+    folders = sorted(folders_of(app), key=lambda folder: not os.path.isdir(folder))
+    for folder in folders:
+        for pattern in app.stores:
+            parts = re.split(r"[/\\]", origin.store)[-1 - pattern.count("/") :]
+            store = Path(os.path.realpath(folder)).joinpath(*filter(is_plain_name, parts))
+            if store.match(pattern) and (str(store) == origin.store or origin.moved_to(store)):
+                return store
+    return None

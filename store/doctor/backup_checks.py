@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 import apsw
 
+from ..apps.discovery import Found
+from ..apps.known import APPS
 from ..checks import Check
 from ..errors import StoremendError
 from ..fs import system
@@ -33,9 +35,30 @@ def check_of_a_backup(path: Path) -> Check:
     return Check("backup", "backup", True, "a good backup", path=path)
 
 
+def _any_backups() -> bool:
+    """Without them the doctor imports less, and starts sooner."""
+    return any(system.data_folder().glob("backup*"))
+
+
+def left_only_in_backups(stores: list[Found], app_names: Sequence[str]) -> list[Found]:
+    """The stores of apps that have none now, as after a deletion or on a new machine."""
+    if not _any_backups():
+        return []
+    from ..backup import backup_records, origins
+
+    absent = set(app_names or APPS) - {found.app for found in stores}
+    places: dict[Path, str] = {}
+    with suppress(OSError):
+        oldest = {path.parent: path for path in backup_records.backup_files(None)}
+        for backup in filter(None, map(backup_records.read_backup, oldest.values())):
+            origin = origins.Origin.recorded_in(backup._manifest)
+            places |= {p: app for app in absent if (p := origins.place_here(origin, APPS[app]))}
+    return [Found(path, app) for path, app in sorted(places.items())]
+
+
 def notes_on_backups(store: FileSet) -> Iterator[str]:
     """For a store that is healthy, empty or gone."""
-    if not any(system.data_folder().glob("backup*")):  # Most have none, and start sooner.
+    if not _any_backups():
         return
     from ..backup.backup_records import list_backups
 

@@ -56,6 +56,17 @@ def test_backups_copied_to_another_home_are_found_for_their_store(home, move, pl
     assert storemend("backup", "restore", store).code == 0 and said(store) == history
 
 
+@pytest.mark.parametrize("age", [lambda backup: None, as_the_first_release_wrote_it])
+@pytest.mark.parametrize("new_machine", [False, True])
+def test_the_doctor_leads_to_the_backup_of_an_app_with_no_store(home, move, age, new_machine):
+    history = said(store := chat(home / ".codex/state_5.sqlite"))
+    age(create_backup(store)), create_backup(chat(home / "other/state_5.sqlite", tag="other"))
+    store.unlink()
+    store = move() / ".codex/state_5.sqlite" if new_machine else store
+    (note,) = [line for line in storemend("doctor").out.splitlines() if "a backup" in line]
+    assert paste(note).code == 0 and said(store) == history
+
+
 def test_an_apps_backups_are_found_from_another_system_and_never_rotated(home, move, monkeypatch):
     history = said(chat(home / ".hermes/state.db"))
     manifest = manifest_of(create_backup(home / ".hermes/state.db").path)
