@@ -1,4 +1,4 @@
-"""The entry point: finds the command, and turns errors into a cause and a next action."""
+"""Finds the command, and turns errors into a cause and a next action."""
 
 from __future__ import annotations
 
@@ -15,20 +15,18 @@ from .logs import ARGUMENTS, logging, verbose_option
 from .render.output import say
 
 # Each is `command` in the module of its name, imported on use so that start-up stays quick.
-COMMANDS = (
-    "repair",
-    "history",
-    "doctor",
-    "reinstate",
-    "undo",
-    "salvage",
-    "merge",
-    "backup",
-    "clean",
-    "compact",
-    "session-sqlite",
-    "recovery",
-)
+_SECTIONS = {
+    "Everyday commands": ("repair", "history", "doctor", "backup", "undo"),
+    "One step at a time": ("salvage", "merge", "reinstate", "compact", "clean"),
+    "For OpenClaw, and for agents' work in git": ("session-sqlite", "recovery"),
+}
+COMMANDS = tuple(name for names in _SECTIONS.values() for name in names)
+_EXAMPLES = """\b
+Examples:
+  storemend repair                 my app will not start, or its history is gone
+  storemend history list           is my conversation still there?
+  storemend backup schedule        never again
+"""
 INTERRUPTED = 130
 
 
@@ -61,12 +59,26 @@ class _Storemend(click.Group):
         options.setdefault("windows_expand_args", False)
         return super().main(*arguments, **options)
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        resolved = super().resolve_command(ctx, args)
+        gc.freeze()  # The modules stay for good.
+        gc.set_threshold(50_000)  # A salvage makes millions of small objects, and few cycles.
+        gc.enable()
+        return resolved
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            with formatter.section(title):
+                listed = ((name, self.get_command(ctx, name)) for name in names)
+                formatter.write_dl(
+                    [(n.ljust(14), c.get_short_help_str(200)) for n, c in listed if c]
+                )
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.meta[ARGUMENTS] = list(args)
         return super().parse_args(ctx, as_a_shell_gives(args))
 
     def invoke(self, ctx: click.Context) -> Any:
-        gc.set_threshold(50_000)  # A salvage makes millions of small objects, and few cycles.
         try:
             with logging(ctx), explained():
                 return super().invoke(ctx)
@@ -80,8 +92,10 @@ class _Storemend(click.Group):
             sys.exit(INTERRUPTED)
 
 
-@click.group(cls=_Storemend, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Storemend, context_settings={"help_option_names": ["-h", "--help"]}, epilog=_EXAMPLES
+)
 @click.version_option(package_name="storemend")
 @verbose_option
 def main() -> None:
-    """Give the history back when an agent's SQLite store breaks."""
+    """Give the history back when an AI agent's store breaks."""

@@ -23,19 +23,17 @@ _DATABASE = "|".join(map(re.escape, DATABASE_ENDINGS))
 _SIDECAR = f"(?P<ending>{'|'.join(SIDECARS)})?"
 _STAMP = r"(?![a-z])[._-]?(?P<stamp>.*)"
 # A word marks a file only where no app would have it in the name of a live store.
-_FORMS = [
-    re.compile(form, re.S | re.I)
-    for form in (
-        # state.db-wal.corrupt-17, state.db.1769.bak
-        rf"(?P<store>.+?(?:{_DATABASE})){_SIDECAR}"
-        rf"(?P<suffix>(?:[._-]\d[\dTZ._-]*)?[._-](?:{_MARK}){_STAMP})",
-        # sessions.corrupt-17, of a store with no ending
-        rf"(?!.*(?:{_DATABASE})$)(?P<store>.+?){_SIDECAR}(?P<suffix>\.(?:{_MARK}){_STAMP})",
-        # state.corrupt.5.db, state_corrupt_20260101.db
-        rf"(?P<store>.+?)(?:\.|[_-](?=[a-z]+[._-]\d{{6}}))(?P<quarantine>{_DAMAGED}){_STAMP}"
-        rf"(?P<extension>{_DATABASE})",
-    )
-]
+_FORMS = (
+    # state.db-wal.corrupt-17, state.db.1769.bak
+    rf"(?P<store>.+?(?:{_DATABASE})){_SIDECAR}"
+    rf"(?P<suffix>(?:[._-]\d[\dTZ._-]*)?[._-](?:{_MARK}){_STAMP})",
+    # sessions.corrupt-17, of a store with no ending
+    rf"(?!.*(?:{_DATABASE})$)(?P<store>.+?){_SIDECAR}(?P<suffix>\.(?:{_MARK}){_STAMP})",
+    # state.corrupt.5.db, state_corrupt_20260101.db
+    rf"(?P<store>.+?)(?:\.|[_-](?=[a-z]+[._-]\d{{6}}))(?P<quarantine>{_DAMAGED}){_STAMP}"
+    rf"(?P<extension>{_DATABASE})",
+)
+_ANY_MARK = re.compile("|".join(_MARKS.values()))
 
 
 class Name(NamedTuple):
@@ -52,8 +50,8 @@ class Name(NamedTuple):
 def parse(name: str) -> Name:
     last = next((ending for ending in SIDECARS if name.endswith(ending) and name != ending), "")
     name = name.removesuffix(last)
-    for form in _FORMS:
-        if match := form.fullmatch(name):
+    for form in _FORMS if _ANY_MARK.search(name.lower()) else ():  # Few names need them compiled.
+        if match := re.fullmatch(form, name, re.S | re.I):
             part = match.groupdict("")
             kind = next(kind for kind in _MARKS if part.get(kind))
             return Name(
