@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,10 @@ import click
 
 from ..store.apps import discovery
 from ..store.apps.discovery import Found
+from ..store.apps.known import APPS
+from ..store.apps.places import folders_of
 from ..store.apps.services import Services
+from ..store.checks import Check
 from ..store.errors import NoSpaceError, StoremendError
 from ..store.fs.fileset import FileSet
 from ..store.progress import Progress
@@ -76,6 +81,8 @@ def command(
     wishes = Wishes(dry_run, [source.absolute() for source in sources], to, run)
     with services_for(restart, changes=not dry_run) as services, progress() as show:
         outcomes = [_repair(found, wishes, show, services) for found in stores]
+    if "openclaw" in app_names or not (paths or app_names):
+        outcomes += _openclaw_settings()
     if run:
         run.finish()
     if as_json:
@@ -89,8 +96,10 @@ def command(
 def _repair(found: Found, wishes: Wishes, show: Progress, services: Services) -> Outcome:
     """One store's failure does not keep the others from their repair."""
     from ..store.custody.elsewhere import way_to_room
+    from ..store.doctor.doctor import checks_of
     from ..store.repair.outcome import Outcome
     from ..store.repair.whole import repair_whole
+    from ..store.sql.diagnosis import Diagnosis
 
     try:
         outcome = services.attempt(found.path, lambda: repair_whole(found, wishes, show))
@@ -102,4 +111,30 @@ def _repair(found: Found, wishes: Wishes, show: Progress, services: Services) ->
     if outcome.state == "missing" and not found.app:
         way_on = "Check the path. To repair all known apps: storemend repair"
         return Outcome(found.path, None, "failed", "there is no such file", way_on)
+    if outcome.state in ("healthy", "missing") and not outcome.copies:
+        checks = checks_of(found, Diagnosis(found.path, outcome.state, ""))
+        return _unless_one_fails(outcome, checks)
     return outcome
+
+
+def _unless_one_fails(outcome: Outcome, checks: Sequence[Check]) -> Outcome:
+    """What a repair does not mend may still be why the app fails."""
+    for check in checks:
+        if not check.ok:
+            return replace(
+                outcome, state="failed", summary=check.summary, next_action=check.next_action
+            )
+    offers = [note for check in checks for note in check.notes if "backup restore" in note]
+    return replace(
+        outcome, notes=(*outcome.notes, *offers), lossless=outcome.lossless and not offers
+    )
+
+
+def _openclaw_settings() -> list[Outcome]:
+    from ..store.doctor.openclaw_config import config_check
+    from ..store.repair.outcome import Outcome
+
+    check = config_check(folders_of(APPS["openclaw"])[0], fix=False)
+    if not check or check.ok or not check.path:
+        return []
+    return [_unless_one_fails(Outcome(check.path, "openclaw", "healthy", ""), [check])]

@@ -44,17 +44,14 @@ def move_out(
     live, there = FileSet(record.store), entry.files(record.store)
     copy_set(live, there, progress)
     unfinished = replace(entry, reinstated=False, hopeless=False, usable=False, awaits_app=True)
-    # What this repair merged counts only once the result is in place.
-    examined = record.examined
-    record.examined = {name: e for name, e in examined.items() if e.get("merged_by") != entry.stamp}
     swap(record, there.suffix, None, [*history, unfinished], descends=True)
-    record.examined = examined
     finish_moving(record, progress)
 
 
 def finish_moving(record: Record, progress: Progress) -> None:
     if (last := record.latest) and last.folder and not last.undone:
         there = last.files(record.store)
+        files.sweep(there.main.parent)
         remove_copied(FileSet(record.store, there.suffix), there, progress)
 
 

@@ -97,7 +97,9 @@ class Record:
     def has_examined(self, earlier: FileSet, *, merged: bool = False) -> bool:
         """A merge that was undone no longer counts."""
         noted = self.examined.get(self._name_of(earlier), {})
-        standing = [q.stamp for q in self.history if not q.undone] + [""] * (not merged)
+        standing = [q.stamp for q in self.history if q.reinstated and not q.undone] + [""] * (
+            not merged
+        )
         return noted.get("bytes") == earlier.size() and noted.get("merged_by") in standing
 
     def note_examined(self, earlier: FileSet, merged_by: str = "") -> None:

@@ -9,8 +9,9 @@ from pathlib import Path
 
 import apsw
 
+from ..apps.app import App
 from ..apps.known import APPS
-from ..apps.unknown import app_of
+from ..apps.unknown import UNKNOWN, app_of
 from ..conversations.tables import Tables
 from ..errors import NothingToSalvageError, StoreCorruptError
 from ..fs import files
@@ -36,10 +37,12 @@ class Draft:
         self, stack: ExitStack, live: FileSet, place: str | None, folder: Path, progress: Progress
     ) -> None:
         self._stack, self._live, self._place = stack, live, place
-        self._folder, self._progress = folder, progress
+        self.folder, self._progress = folder, progress
         self.path: Path | None = None
         """The live store itself, until something is to change."""
-        self.changed = False
+        self.broken = self.changed = False
+        self.hopeless = ""
+        """Why nothing could be salvaged of the live store."""
         self.salvages: list[tuple[Salvage, Mender]] = []
         self.asides: list[Path] = []
         self.merged: list[FileSet] = []
@@ -55,15 +58,20 @@ class Draft:
         self.from_copy: Path | None = None
         self.added_conversations = 0
 
+    @property
+    def app(self) -> App:
+        by_schema = (mender.app for _, mender in self.salvages if mender.app.name)
+        return next(by_schema, APPS[self._place] if self._place else UNKNOWN)
+
     def keep_live(self) -> None:
         self.path = self._live.main
 
     def salvage_live(self, donors: Sequence[Path], copies: Sequence[Path]) -> None:
         """Raises NothingToSalvageError if neither the store nor a copy of it has rows."""
-        mender = Mender(self._live.main, self._place)
+        self.broken, mender = True, Mender(self._live.main, self._place)
         try:
             salvage = self._stack.enter_context(
-                mended(self._live, self._folder, mender, self._progress, donors, copies)
+                mended(self._live, self.folder, mender, self._progress, donors, copies)
             )
         except NothingToSalvageError:
             if not any(map(self._start_from, copies)):
@@ -74,18 +82,17 @@ class Draft:
         self._note(salvage, mender)
         if needs := mender.needs(salvage):
             self.displaces_live = True
-            app = APPS[self._place] if self._place else mender.app
             for rows in filter(None, (salvage.output, *self.asides)):
                 with reading(rows) as db:
                     self.needs = (
-                        self.needs if app.lists_again(Tables(db, self._live.main)) else needs
+                        self.needs if self.app.lists_again(Tables(db, self._live.main)) else needs
                     )
         else:
             self.path, self.changed = salvage.output, True
 
     def _start_from(self, copy: Path) -> bool:
         try:
-            with opened(copy, self._progress, folder=self._folder, damaged=False) as old:
+            with opened(copy, self._progress, folder=self.folder, damaged=False) as old:
                 self._adopt(old)
         except (StoreCorruptError, apsw.CorruptError, apsw.NotADBError):
             return False
@@ -101,7 +108,7 @@ class Draft:
         def mend_the_copy(out: Unpublished) -> None:
             mender(replace(out, path=copy))
 
-        with mended(quarantine, self._folder, mend_the_copy, self._progress) as salvage:
+        with mended(quarantine, self.folder, mend_the_copy, self._progress) as salvage:
             if mender.done and mender.done.changed_rows and not mender.done.needs:
                 self._note(salvage, mender)
                 self.changed = True
@@ -118,10 +125,10 @@ class Draft:
             self.asides.append(kept)
 
     def _scratch(self) -> Path:
-        return self._stack.enter_context(files.scratch(self._folder))
+        return self._stack.enter_context(files.scratch(self.folder))
 
     def _copy_of(self, path: Path) -> Path:
-        files.require_space(self._folder, FileSet.of(path).size())
+        files.require_space(self.folder, FileSet.of(path).size())
         snapshot(path, copy := self._scratch(), self._progress)
         return copy
 
@@ -142,7 +149,7 @@ class Draft:
                 self._progress,
                 place=self._place,
                 into=self._live.main,
-                folder=self._folder,
+                folder=self.folder,
                 donors=[self.path] if self.path else [],
                 damaged=None if wanted else is_damaged(earlier, deep=True),
             ) as old:
@@ -164,6 +171,7 @@ class Draft:
                 self.needs = self.needs or lacking
                 return False
             self._adopt(old)
+            self.added_conversations = self._conversations(old.tables.db)
             return True
         if old.salvage and (old.salvage.schema == "none" or not old.salvage.verified):
             raise UnsureError("its rows fit none of the store's tables")

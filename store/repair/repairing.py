@@ -153,8 +153,10 @@ def _salvage(record: Record, mending: bool, progress: Progress) -> Salvage:
     def note(report: Salvage) -> None:
         usable = report.verified and report.schema != "none"
         usable = usable and not (mending and mender.needs(report))
+        restored = f"; {counted(mender.restored(), 'lost message')} restored from second copies"
+        outcome = report.summary + restored * bool(mender.restored())
         record.history[-1] = replace(
-            last, outcome=report.summary, usable=usable, publishing=True, mended=mending
+            last, outcome=outcome, usable=usable, publishing=True, mended=mending
         )
         record.save()
 

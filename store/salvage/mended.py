@@ -13,6 +13,7 @@ from ..apps.mending import mend
 from ..apps.unknown import UNKNOWN, app_of
 from ..backup.backup_records import list_backups
 from ..conversations.mending import Mending
+from ..conversations.model import IS_LOST, IS_PARTIAL
 from ..custody.earlier import snapshots_of
 from ..fs import files
 from ..fs.fileset import FileSet
@@ -20,6 +21,7 @@ from ..progress import Progress
 from ..sql.mending import open_for_mending
 from .salvage_report import Salvage
 from .salvaging import Options, Unpublished, salvage_set
+from .survey.sources import OLDER
 
 
 @dataclass
@@ -38,6 +40,11 @@ class Mender:
             self.done = Mending(db, out.evidence, self.store, out.set_aside, for_app=self.for_app)
             self.app = app_of(self.done, self.place)
             mend(self.done, self.app, {t.name for t in out.report.tables if t.filled_from_backup})
+
+    def restored(self) -> int:
+        """How many lost messages are whole again."""
+        fates = self.done.fates.values() if self.done else ()
+        return sum(each.total() - each[IS_LOST] - each[IS_PARTIAL] for each in fates)
 
     def needs(self, salvage: Salvage) -> list[str]:
         """What is lost that only the app's own fresh store has."""
@@ -70,7 +77,9 @@ class Mender:
             harm.add("uncounted")
         explained = any(table.lost != 0 or table.set_aside for table in salvage.tables)
         unplaced = salvage.rows_set_aside > sum(table.set_aside for table in salvage.tables)
-        lost_commits = salvage.wal and (salvage.wal.commits_lost or salvage.wal.left_out)
+        lost_commits = salvage.wal and (
+            salvage.wal.commits_lost or salvage.wal.left_out not in (None, OLDER)
+        )
         if (not explained or unplaced or lost_commits or salvage.schema == "partial") and not (
             history and made_good.issuperset(history)
         ):

@@ -324,3 +324,18 @@ def test_through_another_folder_nothing_but_the_store_stays_beside_it(home, tmp_
     assert [path.name for path in store.parent.glob("[!.]*")] == ["state.db"]
     assert Path(result["quarantined"][0]).read_bytes() == damaged and HERMES.shown(store) == before
     assert storemend("undo").code == 0 and store.read_bytes() == damaged
+
+
+def test_what_else_keeps_an_app_from_its_history_is_named_with_the_way_on(home):
+    store = HERMES.build(home, talks())
+    before = HERMES.shown(store)
+    storemend("backup", "create")
+    store.write_bytes(b"")
+    (home / ".openclaw").mkdir()
+    (home / ".openclaw/openclaw.json").write_text("{")
+    (home / ".openclaw/openclaw.json.bak").write_text("{}")
+    result = storemend("repair")
+    assert result.code == 1 and "✓" not in result.out
+    for line in (line for line in result.out.splitlines() if "storemend " in line):
+        assert paste(line).code == 0
+    assert HERMES.shown(store) == before and storemend("repair").code == 0
