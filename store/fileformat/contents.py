@@ -24,7 +24,7 @@ BAD_RECORD = "its record is malformed"
 SHARED_CHAIN = "another row claims its overflow pages"
 SPLICED = "its overflow pages hold another row, or another version of it"
 FAULTS = (BROKEN_CHAIN, MISSING_BYTES, OVERWRITTEN, BAD_RECORD, SHARED_CHAIN, SPLICED)
-_SHORTEST_EVIDENCE = 24
+_SHORTEST_EVIDENCE, _LONGEST_CHARACTER = 24, 4
 
 
 class Looks(NamedTuple):
@@ -151,33 +151,42 @@ class _Value:
             self.strange += 1
 
 
+def _unsound_spans(image: Image, cell: Cell, data: bytes, fault: str) -> list[tuple[int, int]]:
+    """Of the payload."""
+    linked = len(judge(image, cell, data, by_looks=False).pages) * (image.format.usable - 4)
+    end = cell.local_end - cell.body + (0 if fault in (SHARED_CHAIN, SPLICED) else linked)
+    if fault not in (OVERWRITTEN, SHARED_CHAIN, SPLICED) and not cell.spills:
+        end = len(data[cell.body : cell.local_end].rstrip(b"\0"))  # A file may end anywhere.
+    spans, at = [(end, cell.size)], 0
+    for sector in _sectors(image, cell, data):
+        spans += [(at, at + len(sector.part))] if sector.wrecked else []
+        at += len(sector.part)
+    return spans
+
+
 def what_is_left(
     image: Image, cell: Cell, data: bytes, fault: str
 ) -> tuple[dict[int, Value], dict[int, Value]]:
     """Of a damaged row, by position: the whole values, and the start of each that is cut."""
-    linked = len(judge(image, cell, data, by_looks=False).pages) * (image.format.usable - 4)
-    linked = 0 if fault in (SHARED_CHAIN, SPLICED) else linked
-    payload = image.payload(cell, data)[: cell.local_end - cell.body + linked]
-    wrecked, at = [(len(payload), cell.size)], 0
-    for sector in _sectors(image, cell, data):
-        wrecked += [(at, at + len(sector.part))] if sector.wrecked else []
-        at += len(sector.part)
+    payload, unsound = image.payload(cell, data), _unsound_spans(image, cell, data, fault)
     whole, cut = dict[int, Value](), dict[int, Value]()
     types, at, _ = read_header(payload) or ([], 0, 0)
-    if any(start < at for start, _ in wrecked):
+    if any(start < at for start, _ in unsound):
         return whole, cut
     values = decode(payload.ljust(min(cell.size, len(payload) + 2**24), b"\0"))
     for n, (serial_type, value) in enumerate(zip(types, values, strict=False)):
         start, at = at, at + size_of(serial_type)
-        sound = min((max(a, start) for a, b in wrecked if a < at and start < b), default=at) - start
+        sound = min((max(a, start) for a, b in unsound if a < at and start < b), default=at) - start
+        if isinstance(value, Text):
+            text = re.split("\0\0|\0$|\ufffd", value[:sound].decode(image.encoding, "replace"))[0]
+            readable = len(text.encode(image.encoding))
+            if readable + _LONGEST_CHARACTER <= sound or readable < sound == at - start:
+                unsound.append((start + readable, cell.size))  # Not at a sector's edge.
+            sound = readable
         if sound == at - start:
             whole[n] = value
-        elif isinstance(value, Text):
-            # Damage need not start with a sector, and may split a character.
-            text = re.split("\0\0|\ufffd", value[:sound].decode(image.encoding, "replace"))[0]
-            cut |= {n: Text(text.encode(image.encoding))} if text else {}
         elif isinstance(value, bytes) and sound:
-            cut[n] = value[:sound]
+            cut[n] = type(value)(value[:sound])
     return whole, cut
 
 

@@ -1,5 +1,6 @@
 """What a repair gets from a salvage: the evidence, the output to mend, and several backups."""
 
+import os
 import shutil
 
 import pytest
@@ -66,6 +67,17 @@ def test_a_row_with_a_torn_chain_keeps_its_other_columns_and_the_start_of_its_te
     assert overwritten.values == {"id": 4, "role": "user", "at": 704}
     for remnant in (broken, overwritten):
         assert set(remnant.cut["body"]) == {"é"} and 2000 < len(remnant.cut["body"]) < 9000
+
+
+@pytest.mark.parametrize("short_by", [1, 5, 300, 700])
+def test_what_the_end_of_a_file_cuts_off_is_never_called_whole(tmp_path, short_by):
+    row = "INSERT INTO t VALUES (printf('%.*c', 900, 'x'), 1790000000123)"
+    store = make(tmp_path / "store.db", f"CREATE TABLE t(body TEXT, at INTEGER); {row}; {row}")
+    os.truncate(store, 8192 - short_by)
+    (remnant,) = remnants(store, "t")
+    assert "at" not in remnant.values
+    assert {**remnant.values, **remnant.cut}["body"] == "x" * min(900, 906 - short_by)
+    assert ("body" in remnant.cut) == (short_by > 6)
 
 
 @pytest.mark.parametrize("kind", KINDS)
