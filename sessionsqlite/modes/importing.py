@@ -189,6 +189,7 @@ def _make_database(inventory: Inventory, draft: Draft, progress: Progress) -> No
     with files.writing(path) as scratch:
         with opened_to_add(scratch, inventory.transcript_bytes) as db:
             db.pragma("page_size", _PAGE_SIZE)
+            db.pragma("cache_size", 128)  # Or it would keep as many pages as of the smaller size.
             db.pragma("journal_mode", "off")
             db.pragma("synchronous", "off")
             merge, receipts = _fill(Database(db, draft.target), inventory, draft, progress)
