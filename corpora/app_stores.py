@@ -7,6 +7,7 @@
 import hashlib
 import json
 import random
+import sys
 from contextlib import closing
 from typing import NamedTuple
 
@@ -303,6 +304,11 @@ def _show_openclaw(db):
     return view
 
 
+CONFIG = {"darwin": "Library/Application Support", "win32": "AppData/Roaming"}.get(
+    sys.platform, ".config"
+)
+
+
 class Model(NamedTuple):
     place: str
     schema: str
@@ -329,7 +335,7 @@ class Model(NamedTuple):
 
 MODELS = {
     "hermes": Model(".hermes/state.db", _HERMES, _fill_hermes, _show_hermes),
-    "llm": Model(".config/io.datasette.llm/logs.db", _LLM, _fill_llm, _show_llm),
+    "llm": Model(f"{CONFIG}/io.datasette.llm/logs.db", _LLM, _fill_llm, _show_llm),
     "opencode": Model(
         ".local/share/opencode/opencode.db", _OPENCODE, _fill_opencode, _show_opencode
     ),

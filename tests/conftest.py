@@ -37,6 +37,7 @@ def home(tmp_path_factory, monkeypatch, no_schedulers):
             monkeypatch.delenv(name)
     move_home(monkeypatch, folder)
     monkeypatch.setenv("PATH", str(no_schedulers), prepend=os.pathsep)
+    monkeypatch.setenv("PROMPT", "$P$G")  # On Windows, printed commands are pasted into cmd.
     monkeypatch.setenv("GIT_CEILING_DIRECTORIES", str(folder.parent))
     monkeypatch.chdir(tmp_path_factory.mktemp("workspace"))
     return folder

@@ -7,6 +7,7 @@ import pickle
 import pkgutil
 import re
 import signal
+import stat
 import subprocess
 import sys
 import sysconfig
@@ -136,6 +137,11 @@ def snapshot(folder):
         )
         for path in (folder, *folder.rglob("*"))
     }
+
+
+def has_mode(path, mode):
+    """Windows has no modes: a file takes its rights from its folder."""
+    return WINDOWS or stat.S_IMODE(os.stat(path).st_mode) == mode
 
 
 def contents(folder):

@@ -55,6 +55,7 @@ def test_every_app_and_json_field_is_documented():
     assert {f for f in fields if f"`{f}`" not in "".join(PAGES.values())} == {"_manifest"}
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("example", examples("sh", "corrupt-store.md", "commands.md"))
 def test_shell_examples_run(home, example):
     spoil(realistic(home / ".hermes/state.db", sessions=60), "header-overwritten", "torn-heads")

@@ -33,7 +33,11 @@ class Origin(NamedTuple):
             gone = self.home != str(_home()) or not os.path.exists(os.path.dirname(self.store))
             return gone and not set(self.roles).isdisjoint(roles_of(store))
         tail = _below_home(store)
-        return "/" in tail and self.store.endswith(f"/{tail}") and not _below_home(Path(self.store))
+        return (
+            "/" in tail
+            and Path(self.store).as_posix().endswith(f"/{tail}")
+            and not _below_home(Path(self.store))
+        )
 
 
 def facts_of(store: Path) -> dict[str, object]:

@@ -32,7 +32,8 @@ def _in_use(store: FileSet, by: object) -> StoreBusyError:
 
 def require_unused(store: FileSet, *, but_by_us: bool = False) -> None:
     users = system.processes_using(store.present()) if store.present() else []
-    if users := [user for user in users if not (but_by_us and user.pid == os.getpid())]:
+    ours = (os.getpid(), 0) if but_by_us else ()  # Windows may not say who it is.
+    if users := [user for user in users if user.pid not in ours]:
         raise _in_use(store, ", ".join(map(str, users)))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import stat
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -34,11 +36,19 @@ class _Activity(NamedTuple):
 
 def require_plain_files(files: FileSet) -> None:
     for path in files.present():
-        if path.exists() and not path.is_file():
+        if not _is_plain_or_gone(path):
             way_on = "Name the database file itself."
             if path != files.main:
                 way_on = f"Move it away: {programs.moving(path, Path(f'{path}.odd'))}"
             raise StoremendError(f"{path} is not a regular file", way_on)
+
+
+def _is_plain_or_gone(path: Path) -> bool:
+    """One look, for an app's sidecars come and go."""
+    try:
+        return stat.S_ISREG(os.stat(path).st_mode)
+    except OSError:
+        return True
 
 
 def first_commit(files: FileSet) -> Wal | None:

@@ -89,7 +89,10 @@ def _wal_starts_well(store: FileSet) -> bool:
 
 def unread_wal(store: FileSet) -> StoremendError | None:
     """SQLite takes a WAL with a ruined header for an empty one, and reports nothing."""
-    if _wal_starts_well(store) or not ((wal := first_commit(store)) and wal.header_ruined):
+    try:
+        if _wal_starts_well(store) or not ((wal := first_commit(store)) and wal.header_ruined):
+            return None
+    except FileNotFoundError:  # The app has just closed the store.
         return None
     whole = Path(f"{store.main}.with-wal")
     salvage = command("storemend", "salvage", store.main, "-o", whole)

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from corpora.app_stores import CONFIG
 from storemend.store.fs import files
 from tests.stores import NOTES, all_rows, make, realistic, ruin_header, spoil
-from tests.support import NOBODY, as_nobody, next_action, paste, snapshot, storemend
+from tests.support import NOBODY, WINDOWS, as_nobody, next_action, paste, snapshot, storemend
 
 PLACES = {
     "openclaw": [
@@ -17,11 +18,11 @@ PLACES = {
     "opencode": [".local/share/opencode/opencode-dev.db"],
     "codex": [".codex/state_5.sqlite", ".codex/thread_history_1.sqlite"],
     "hermes": [".hermes/state.db", ".hermes/profiles/work/state.db"],
-    "llm": [".config/io.datasette.llm/logs.db"],
+    "llm": [f"{CONFIG}/io.datasette.llm/logs.db"],
     "bonsai": [".bonsai/bonsai.db"],
     "goose": [".local/share/goose/sessions/sessions.db"],
-    "cursor": [".config/Cursor/User/globalStorage/state.vscdb"],
-    "vscode": [".config/Code/User/workspaceStorage/1f/state.vscdb"],
+    "cursor": [f"{CONFIG}/Cursor/User/globalStorage/state.vscdb"],
+    "vscode": [f"{CONFIG}/Code/User/workspaceStorage/1f/state.vscdb"],
 }
 TINY = "CREATE TABLE t(a)"
 
@@ -37,7 +38,7 @@ def check_named(name, *words, **options):
 
 
 def test_every_apps_stores_are_found(home, tmp_path):
-    expected = {f"~/{place}": app for app, places in PLACES.items() for place in places}
+    expected = {str(Path("~", place)): app for app, places in PLACES.items() for place in places}
     for place in expected:
         make(home / place[2:], TINY)
     for app, place in (("stella", ".stella/private/store.db"), ("crush", ".crush/crush.db")):
@@ -61,7 +62,7 @@ def test_every_apps_stores_are_found(home, tmp_path):
         ("LLM_USER_PATH", "", "logs.db"),
         ("BONSAI_HOME", "", "bonsai.db"),
         ("GOOSE_PATH_ROOT", "", "data/sessions/sessions.db"),
-        ("XDG_CONFIG_HOME", "", "Code/User/globalStorage/state.vscdb"),
+        ("APPDATA" if WINDOWS else "XDG_CONFIG_HOME", "", "Code/User/globalStorage/state.vscdb"),
     ],
 )
 def test_overrides_are_followed(tmp_path, monkeypatch, variable, value, place):
@@ -70,6 +71,7 @@ def test_overrides_are_followed(tmp_path, monkeypatch, variable, value, place):
     assert list(stores_in()) == [str(store)]
 
 
+@pytest.mark.posix
 def test_a_folder_is_searched_for_sqlite_files_and_no_others(tmp_path):
     wanted = [make(tmp_path / "a/b/no-ending"), ruin_header(make(tmp_path / "ruined.db"))]
     (tmp_path / "Thumbs.db").write_bytes(b"\xd0\xcf\x11\xe0" * 2000)

@@ -1,6 +1,5 @@
 import json
 import os
-import stat
 from pathlib import Path
 
 import pytest
@@ -19,7 +18,16 @@ from tests.stores import (
     realistic,
     ruin_header,
 )
-from tests.support import NOBODY, as_nobody, contents, next_action, paste, snapshot, storemend
+from tests.support import (
+    NOBODY,
+    as_nobody,
+    contents,
+    has_mode,
+    next_action,
+    paste,
+    snapshot,
+    storemend,
+)
 
 TRANSFERS = """
 while True:
@@ -40,8 +48,8 @@ def test_a_backup_is_private_plain_zstd_and_holds_the_wal(tmp_path, monkeypatch)
     assert snapshot(store.parent) == before
     (backup,) = storemend("backup", "list", "--json").json["backups"]
     packed = Path(backup["path"])
-    modes = {stat.S_IMODE(path.stat().st_mode) for path in (tmp_path / "kept").rglob("*")}
-    assert tmp_path / "kept" in packed.parents and modes == {0o600, 0o700}
+    assert all(has_mode(p, 0o700 if p.is_dir() else 0o600) for p in (tmp_path / "kept").rglob("*"))
+    assert tmp_path / "kept" in packed.parents
     Path("plain").write_bytes(zstandard.decompress(packed.read_bytes()))
     assert all_rows("plain") == all_rows(store)
     assert packed.name in storemend("backup", "list", store).out
@@ -96,7 +104,7 @@ def test_restore_passes_over_a_damaged_backup_and_quarantines_the_store(tmp_path
     result = storemend("backup", "restore", store)
     assert result.code == 0 and "passed over" in result.out
     assert all_rows(store) == rows and before <= contents(store.parent)
-    assert stat.S_IMODE(store.stat().st_mode) == 0o640
+    assert has_mode(store, 0o640)
     assert storemend("undo", store).code == 0 and not all_rows(store)["messages"]
 
 

@@ -1,10 +1,12 @@
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
 from corpora.truth import Truth
+from storemend.store.fs.safe_names import is_plain_name
 from tests.stores import (
     NOTES,
     NUMBERS,
@@ -59,7 +61,7 @@ def test_json_is_safe_to_paste_into_a_bug_report(home):
         result = storemend("doctor", store, "--json", *words)
         assert str(home) not in result.out and "private words" not in result.out
         assert result.json.keys() == {"schema_version", "ok", "summary", "checks"}
-        assert result.json["checks"][0]["path"] == "~/app/store.db"
+        assert result.json["checks"][0]["path"] == os.path.normpath("~/app/store.db")
         assert result.json["checks"][0]["status"] == ("pass" if words else "fail")
 
 
@@ -67,6 +69,8 @@ def test_json_is_safe_to_paste_into_a_bug_report(home):
     "name", ["a?b#c%20d.db", "it's $HOME `x`.db", "-rf", "a\x1b[2J\nb", "é\udcff"]
 )
 def test_odd_names_stay_text_and_the_next_action_works(tmp_path, name):
+    if not is_plain_name(name) or (sys.platform != "linux" and "\udcff" in name):
+        pytest.skip("no file can have that name here")
     store = make(tmp_path / "plain").rename(tmp_path / name)
     assert storemend("doctor", store).code == 0
     ruin_header(store)
@@ -139,6 +143,7 @@ def test_a_hot_journal_is_rolled_back_in_the_mind_only(tmp_path):
     assert storemend("doctor", crashed / "store.db").code == 1
 
 
+@pytest.mark.posix
 def test_a_locked_store_could_not_be_checked_and_stays_untouched(tmp_path):
     store = make(tmp_path / "store.db")
     with app_running(store, "BEGIN EXCLUSIVE") as app:
@@ -180,6 +185,7 @@ def test_a_folder_at_a_sidecars_name_is_not_blamed_on_the_disk():
     assert result.code == 1 and "s.db-wal is not a regular file" in result.out
 
 
+@pytest.mark.posix
 def test_a_link_to_nowhere_is_pointed_out():
     os.symlink("unmounted/s.db", "s.db")
     assert "unmounted/s.db, which is not there" in storemend("doctor", "s.db").out

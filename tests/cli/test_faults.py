@@ -244,6 +244,7 @@ def test_a_busy_writer_is_neither_called_corrupt_nor_harmed(tmp_path, mode, runs
     assert query(store, "PRAGMA integrity_check") == [("ok",)]
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("words", ["salvage s.db -o out", "backup create s.db", "compact s.db"])
 def test_ctrl_c_leaves_no_temporary_file(home, words):
     rows = NUMBERS.format(300_000) + " INSERT INTO t SELECT hex(randomblob(30)) FROM n"

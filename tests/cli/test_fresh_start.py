@@ -1,5 +1,6 @@
 """The app has gone on with a new store, and the old one lies somewhere beside it."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def test_the_old_store_is_found_by_any_name_and_needs_no_schema(home, name):
     store, _, everything = started_afresh(
         home, HERMES, name, lambda p: overwrite(p, 0, bytes(1024))
     )
-    assert name.format("state.db") in storemend("doctor").out
+    assert os.path.normpath(name.format("state.db")) in storemend("doctor").out
     assert storemend("repair").code == 0 and HERMES.shown(store) == everything
 
 
@@ -127,6 +128,7 @@ def test_another_programs_file_is_left_alone_and_can_be_read(home):
     assert any("soup" in page.read_text() for page in Path("history").iterdir())
 
 
+@pytest.mark.posix
 def test_a_wal_beside_a_link_is_named_and_its_commits_are_merged(home, tmp_path):
     link = make(HERMES.build(home, talks([0])), "PRAGMA journal_mode=WAL")
     real = Path(shutil.copy(link, tmp_path / "real.db"))

@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import stat
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from corpora.app_stores import MODELS, talks
 from corpora.truth import Truth
 from storemend.store.history import volumes
 from tests.stores import app_running, make, ruin_header, zero_pages
-from tests.support import next_action, paste, snapshot, storemend
+from tests.support import has_mode, next_action, paste, snapshot, storemend
 
 HERMES = MODELS["hermes"]
 HOSTILE = [
@@ -159,10 +158,10 @@ def test_users_text_stays_text_in_pages_and_names(home, form):
     store = HERMES.build(home, {0: HOSTILE, 1: ["x"]})
     make(store, "UPDATE sessions SET title = '../aux <i>[x](y)' || char(27, 10), started_at = 0")
     assert storemend("history", "export", "-o", "out", "--format", form).code == 0
-    assert stat.S_IMODE(os.stat("out").st_mode) == 0o700 and len(os.listdir("out")) == 3
+    assert has_mode("out", 0o700) and len(os.listdir("out")) == 3
     tags, links, attributes = [], [], []
     for file in Path("out").iterdir():
-        assert stat.S_IMODE(file.stat().st_mode) == 0o600 and file.name.isprintable()
+        assert has_mode(file, 0o600) and file.name.isprintable()
         viewer = MarkdownIt().enable("table")
         viewer.validateLink = lambda url: True
         page = Page(file.read_text() if form == "html" else viewer.render(file.read_text()))

@@ -97,6 +97,7 @@ def test_output_survives_an_ascii_terminal_and_a_closed_pipe(tmp_path):
     assert done.stderr == b""
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("no_color", ["", "1"])
 def test_colour_is_for_terminals_that_want_it(no_color):
     ours, theirs = os.openpty()

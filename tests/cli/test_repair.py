@@ -14,6 +14,7 @@ from tests.support import (
     NOBODY,
     as_nobody,
     contents,
+    has_mode,
     next_action,
     paste,
     snapshot,
@@ -61,7 +62,7 @@ def test_the_set_is_quarantined_and_its_wal_salvaged(broken):
         f"store.db.salvaged-{NOW}",
     ]
     salvaged = Path(f"{store}.salvaged-{NOW}")
-    assert stat.S_IMODE(salvaged.stat().st_mode) == 0o600
+    assert has_mode(salvaged, 0o600)
     assert before <= contents(store.parent) and all_rows(salvaged) == rows
     assert "salvaged history waits" in storemend("doctor", store).out
 
@@ -78,6 +79,7 @@ def test_a_taken_name_moves_the_whole_set_to_the_next_number(broken):
     assert sum(name.endswith(f"-{NOW}.3") for name in visible(store.parent)) == 4
 
 
+@pytest.mark.posix
 def test_reinstating_gives_the_original_owner_and_mode(broken):
     store, rows = broken
     store.chmod(0o640)
@@ -130,6 +132,7 @@ def test_plain_mv_undoes_it_too(broken):
     assert all_rows(store) == rows
 
 
+@pytest.mark.posix
 def test_a_store_in_use_is_refused_by_the_name_of_its_user(tmp_path):
     store = ruin_header(make(tmp_path / "store.db"))
     with app_running(store) as app:
@@ -145,6 +148,7 @@ def test_two_repairs_cannot_race(broken):
     assert result.code == 1 and "another storemend" in result.out and store.exists()
 
 
+@pytest.mark.posix
 def test_a_symlinked_store_is_repaired_where_it_lives(broken, tmp_path):
     store, rows = broken
     (link := tmp_path / "link.db").symlink_to(store)

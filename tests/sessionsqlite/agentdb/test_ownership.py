@@ -50,6 +50,7 @@ def more_words(mode, tmp_path):
     return ("-o", tmp_path / "out") if mode == "export" else ()
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("which", [0, 1])
 def test_the_new_gateway_keeps_out_changes_but_not_looks(imported, tmp_path, which):
     with another_process(locks(imported)[which], LOCK) as gateway:
@@ -62,6 +63,7 @@ def test_the_new_gateway_keeps_out_changes_but_not_looks(imported, tmp_path, whi
         assert snapshot(imported.sessions.parent) == before
 
 
+@pytest.mark.posix
 def test_the_old_gateway_is_known_by_its_pid_file(legacy, tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     name = f"gateway.{short_hash(legacy.path / 'openclaw.json')}.lock"
@@ -71,6 +73,7 @@ def test_the_old_gateway_is_known_by_its_pid_file(legacy, tmp_path, monkeypatch)
     legacy.run("import")  # The file of a Gateway that is gone holds nothing up.
 
 
+@pytest.mark.posix
 def test_the_old_gateway_is_known_by_its_open_database(legacy):
     with another_process(legacy.path / "state/openclaw.sqlite", "CREATE TABLE t (a)") as gateway:
         assert f"(pid {gateway.pid})" in legacy.run("import", code=2)["message"]
@@ -138,6 +141,7 @@ def test_looking_changes_nothing_even_beside_a_wal(public_state, mode, access):
     assert snapshot(state.path) == before and not locks(state)[0].exists()
 
 
+@pytest.mark.posix
 @pytest.mark.skipif(not IS_ROOT, reason="only root can write as another user")
 def test_under_sudo_the_files_belong_to_the_folders_owner(public_state):
     state = public_state.with_two_sessions()
@@ -154,6 +158,7 @@ def owner_file(state):
     return locks(state)[1].with_name(f"state.{digest[:16]}.lock")
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("where", ["here", "in a container"])
 def test_a_later_gateway_is_known_by_its_owner_file(legacy, tmp_path, where):
     space = {} if where == "here" else {"processNamespace": {"host": "elsewhere"}}

@@ -121,6 +121,7 @@ def test_side_files_are_archived_or_left_but_never_imported(state):
     assert all(state.archived(name).read_bytes() == other for name in archived)
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("way", ["absolute", "relative", "link"])
 def test_an_index_cannot_reach_outside_the_state(state, tmp_path, way):
     (outside := tmp_path / "outside").mkdir()
@@ -135,6 +136,7 @@ def test_an_index_cannot_reach_outside_the_state(state, tmp_path, way):
     assert {path.name for path in tmp_path.iterdir()} == {"state", "outside"}
 
 
+@pytest.mark.posix
 def test_a_linked_archive_folder_is_refused(legacy, tmp_path):
     (outside := tmp_path / "outside").mkdir()
     legacy.archive.symlink_to(outside)

@@ -7,7 +7,7 @@ import pytest
 
 from corpora.transcripts import START, conversation, header, jsonl, message, stamp
 from tests.sessionsqlite.scenes import MAIN, State, codes, said, shown
-from tests.support import snapshot
+from tests.support import WINDOWS, snapshot
 
 RESET = {"type": "reset", "id": "r", "parentId": "m6", "timestamp": stamp(START + 9000)}
 
@@ -36,7 +36,7 @@ def test_it_needs_no_archive_and_keeps_every_byte(legacy, out):
     assert (done["entries"], done["transcriptEvents"]) == (2, 14)
     assert out.legacy() | {"sessions.json": before["sessions.json"]} == before
     assert index(out)[MAIN] == {"sessionId": "s", "updatedAt": START, "sessionFile": "s.jsonl"}
-    assert not (out.sessions / "s.jsonl").stat().st_mode & 0o077
+    assert WINDOWS or not (out.sessions / "s.jsonl").stat().st_mode & 0o077
 
 
 @pytest.mark.parametrize("storage", ["plain", "zstd", "cold blob", "cold file"])

@@ -14,7 +14,7 @@ import zstandard
 from corpora.transcripts import START, conversation, entry, jsonl, line, message
 from tests.faults import at_step, steps_of
 from tests.sessionsqlite.scenes import MAIN, OTHER, State, codes, said
-from tests.support import snapshot, storemend
+from tests.support import WINDOWS, snapshot, storemend
 
 
 def test_a_new_database_is_of_version_1_and_private(legacy):
@@ -32,7 +32,7 @@ def test_a_new_database_is_of_version_1_and_private(legacy):
     assert not legacy.legacy()
     assert {name: legacy.archived(name).read_bytes() for name in before} == before
     for path in (legacy.database, legacy.archive, *legacy.manifest_paths()):
-        assert not path.stat().st_mode & 0o077
+        assert WINDOWS or not path.stat().st_mode & 0o077
 
 
 def test_a_long_session_keeps_every_event_in_order(state):
@@ -206,6 +206,7 @@ def test_a_store_elsewhere_takes_only_the_files_that_it_names(state, tmp_path):
     assert len(state.run("restore", "--store", index)["restore"]["restoredFiles"]) == 2
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("ending", ["commit", "Ctrl-C", "kill"])
 def test_a_large_import_bypasses_the_wal_and_loses_nothing(legacy, monkeypatch, ending):
     def at_commit(event, step):

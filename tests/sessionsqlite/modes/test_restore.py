@@ -85,6 +85,7 @@ def test_a_ruined_database_does_not_hold_it_up(imported):
     assert len(imported.legacy()) == 3
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("harm", ["name taken", "archive changed", "archive lost", "archive link"])
 def test_a_conflict_costs_only_its_own_file(imported, tmp_path, harm):
     archived = imported.archived("s.jsonl")

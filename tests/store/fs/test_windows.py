@@ -89,14 +89,14 @@ def test_a_folder_is_held_once_and_freed_with_its_holder():
 
 
 @pytest.mark.parametrize("name", ["a & b", "50% %PATH% 1", "$x `y (z)", "it's^ [1]!", "Zoë 日本"])
-def test_a_printed_command_works_in_cmd(name, monkeypatch):
-    monkeypatch.setenv("PROMPT", "$P$G")
+def test_a_printed_command_works_in_cmd(name):
     history = said(store := chat(Path(name, "s.db")))
     assert paste(next_action(storemend("doctor", ruin_header(store)))).code == 0
     assert said(store) == history
 
 
-def test_words_for_powershell_expand_nothing():
+def test_words_for_powershell_expand_nothing(monkeypatch):
+    monkeypatch.delenv("PROMPT")
     assert command("a b", "C:\\x y\\", "$a`'s") == "\"a b\" \"C:\\x y\\\\\" '$a`''s'"
 
 

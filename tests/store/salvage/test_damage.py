@@ -125,6 +125,7 @@ def test_a_row_that_breaks_a_constraint_costs_no_other(tmp_path):
     assert id_ == 5 and "CHECK" in reason
 
 
+@pytest.mark.posix
 def test_an_unreadable_sector_is_a_lost_page(tmp_path, monkeypatch):
     store = make(tmp_path / "store.db")
     bad, pread = (Truth(store).trees["notes"].leaves[3] - 1) * 4096 + 2048, os.pread
