@@ -38,11 +38,14 @@ class Looks(NamedTuple):
     """Those that are as odd in other sectors, which shows that the app stores such things."""
 
 
+_PLAIN = Looks()
+
+
 class Verdict(NamedTuple):
     fault: str = ""
     pages: tuple[int, ...] = ()
     """The overflow pages, as far as they hold."""
-    looks: Looks = Looks()
+    looks: Looks = _PLAIN
 
 
 def judge(image: Image, cell: Cell, data: bytes, *, by_looks: bool = True) -> Verdict:
@@ -64,7 +67,7 @@ def judge(image: Image, cell: Cell, data: bytes, *, by_looks: bool = True) -> Ve
                 odd = more.startswith(ZEROS) or has_wrecked_sector(more, 4, end)
         if left:
             return Verdict(BROKEN_CHAIN, tuple(pages))
-    looks = _looks(image, cell, data) if odd else Looks()
+    looks = _looks(image, cell, data) if odd else _PLAIN
     return Verdict("", tuple(pages), looks) if looks else Verdict(BAD_RECORD)
 
 

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from .records import read_header, varint
 from .sectors import SECTOR, has_wrecked_sector
+from .sniff import TEXT_BYTES
 
 INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF = 2, 5, 10, 13
 KINDS = (INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF)
@@ -15,6 +18,13 @@ FILE_HEADER_SIZE = 100
 _HEADER = struct.Struct(">BHHHB")
 _TWO_SHORTS = struct.Struct(">HH")
 _LARGEST_PAYLOAD = 2**31 - 1
+_MANY_CELLS = 12
+_new = tuple.__new__  # Three times as quick as a named tuple's own.
+
+
+@cache
+def _shorts(count: int) -> Callable[[bytes, int], tuple[int, ...]]:
+    return struct.Struct(f">{count}H").unpack_from
 
 
 class Node(NamedTuple):
@@ -74,6 +84,13 @@ def parts_of(ref: int) -> tuple[int, int, int]:
     return ref >> 20, ref >> 4 & 0xFFFF, ref & 15
 
 
+def rowid_at(data: bytes, start: int) -> int:
+    """That of a table leaf's cell."""
+    while data[start] > 127:
+        start += 1
+    return varint(data, start + 1)[0]
+
+
 def is_leaf(kind: int) -> bool:
     return kind >= INDEX_LEAF
 
@@ -101,8 +118,8 @@ class Format:
         if kind not in KINDS or first_pointer + 6 * count > self.usable:
             return None
         right = 0 if kind >= INDEX_LEAF else int.from_bytes(data[at + 8 : at + 12])
-        pointers = struct.unpack_from(f">{count}H", data, first_pointer)
-        return Node(kind, pointers, first_free, content_start or 65536, fragments, right)
+        pointers = _shorts(count)(data, first_pointer)
+        return _new(Node, (kind, pointers, first_free, content_start or 65536, fragments, right))
 
     def cell(
         self, page: int, data: bytes, start: int, kind: int, typed: bool = True
@@ -123,7 +140,7 @@ class Format:
             return None
         header = typed and read_header(data, body)
         types = header[0] if header and header[2] == size else []
-        return Cell(page, kind, start, body, local_end, end, size, rowid, overflow, types)
+        return _new(Cell, (page, kind, start, body, local_end, end, size, rowid, overflow, types))
 
     def cells(self, page: int, data: bytes, node: Node, typed: bool = True) -> list[Cell]:
         listed = (self.cell(page, data, start, node.kind, typed) for start in node.pointers)
@@ -144,42 +161,61 @@ class Format:
     def large_cells(self, data: bytes, node: Node, by_looks: bool = False) -> list[int] | None:
         """If the cells account for the whole page, those that spill or hide a wrecked sector.
 
-        This is the one loop that sees every row of a store, so it is written for speed.
+        This sees every row of a store, so it is written for speed.
         """
-        kind, large = node.kind, []
-        has_rowid, child = kind == TABLE_LEAF, 4 if kind == INDEX_INTERIOR else 0
-        most = self.most_in_table if has_rowid else self.most_in_index
-        small = min(most, SECTOR - 1) if by_looks else most
-        total = node.content_start + node.fragments
+        kind, pointers, first_free, content_start, fragments, _ = node
+        room = self.usable - content_start - fragments
+        while 0 < first_free <= self.usable - 4:
+            following, size = _TWO_SHORTS.unpack_from(data, first_free)
+            if size < 4 or first_free + size > self.usable or 0 < following < first_free + size:
+                break
+            room, first_free = room - size, following
         try:
-            for start in node.pointers:
-                at = start + child
-                size = data[at]
-                if size > 127:
-                    at += 1
-                    if data[at] < 128:
-                        size = (size & 127) << 7 | data[at]
-                    else:
-                        size, at = varint(data, at - 1)
-                        at -= 1
-                at += 1
-                if has_rowid:
-                    while data[at] > 127:
-                        at += 1
-                    at += 1
-                if size > small:
-                    if size > most:
-                        large.append(start)
-                        size = self.local_size(size, kind) + 4
-                    # A sector that it shares holds the next cell's header, which is being checked.
-                    elif has_wrecked_sector(data, at, (at + size) & -SECTOR):
-                        large.append(start)
-                total += at + size - start
+            if len(pointers) > _MANY_CELLS and self._small_cells_fill(data, kind, pointers, room):
+                return []
+            return self._large_among(data, kind, pointers, room, by_looks)
         except IndexError:
             return None
-        if node.first_free:
-            total += sum(end - start for start, end in self.freeblocks(data, node.first_free))
-        return large if total == self.usable else None
+
+    def _small_cells_fill(self, data: bytes, kind: int, starts: tuple[int, ...], room: int) -> bool:
+        """Where each size takes one byte and each rowid as many as the first, no loop is needed."""
+        sizes = bytes(itemgetter(*starts)(data))
+        if kind == INDEX_INTERIOR or not sizes.isascii() or self.most_in_index < 128:
+            return False
+        if kind == INDEX_LEAF:
+            return sum(sizes) + len(starts) == room
+        first, last = (varint(data, at + 1)[1] - at for at in (starts[0], starts[-1]))
+        return first == last and sum(sizes) + first * len(starts) == room
+
+    def _large_among(
+        self, data: bytes, kind: int, starts: tuple[int, ...], room: int, by_looks: bool
+    ) -> list[int] | None:
+        has_rowid, child, large = kind == TABLE_LEAF, 4 if kind == INDEX_INTERIOR else 0, []
+        most = self.most_in_table if has_rowid else self.most_in_index
+        small = SECTOR - 1 if by_looks and most >= SECTOR else most
+        for start in starts:
+            at = start + child
+            size = data[at]
+            if size < 128:
+                at += 1
+            elif (second := data[at + 1]) < 128:
+                size, at = (size - 128) * 128 + second, at + 2
+            else:
+                size, at = varint(data, at)
+            if has_rowid:
+                while data[at] > 127:
+                    at += 1
+                at += 1
+            if size > small:
+                # A sector that it shares holds the next cell's header, which is being checked.
+                end = (at + size) & -SECTOR
+                if size > most:
+                    large.append(start)
+                    size = self.local_size(size, kind) + 4
+                elif data[at + -at % SECTOR : end : 8].translate(None, TEXT_BYTES):
+                    large += [start] * has_wrecked_sector(data, at, end)
+            room -= at + size - start
+        return None if room else large
 
     def is_sound(self, page: int, data: bytes, node: Node) -> bool:
         """Whether the cells and the free space fill the page exactly."""

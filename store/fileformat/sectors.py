@@ -25,6 +25,8 @@ def has_wrecked_sector(data: bytes, start: int, end: int) -> bool:
     """Among the sectors that start in this span."""
     start += -start % SECTOR
     # A look at every eighth byte clears most: neither zeros nor noise would pass for text.
-    if not data[start:end:8].translate(None, TEXT_BYTES) and (end - 1) % SECTOR > SECTOR // 2:
-        return False
-    return any(is_wrecked(data[at : at + SECTOR]) for at in range(start, end, SECTOR))
+    if not data[start:end:8].translate(None, TEXT_BYTES):
+        short_end = (end - 1) % SECTOR <= SECTOR // 2 and start < end
+        return short_end and is_wrecked(data[(end - 1) & -SECTOR :][:SECTOR])
+    sectors = (data[at : at + SECTOR] for at in range(start, end, SECTOR))
+    return any(is_wrecked(sector) for sector in sectors if sector[::8].translate(None, TEXT_BYTES))

@@ -14,6 +14,7 @@ from ...conversations.orphans import count_orphans
 from ...fileformat.header import JOURNAL_MODE_AT, Header
 from ...fileformat.records import Text, decode, encode
 from ...fileformat.trees import Index, Table, Tree
+from ...fs import system
 from ...progress import Progress
 from ...sql import integrity
 from ...sql.catalog import Catalog
@@ -60,7 +61,11 @@ def rebuild(
     while True:
         attempt = _Attempt(exam, plan, careful, progress)
         attempt.write(output, header)
-        objections = attempt.complete(output, amend) - careful
+        # The disk takes the bulk while SQLite works, which leaves little for the last sync.
+        with worker_threads(1) as beside:
+            flushing = beside.submit(system.flush, output)
+            objections = attempt.complete(output, amend) - careful
+            flushing.result()
         if not objections:
             break
         careful |= objections

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain, groupby, pairwise
+from itertools import accumulate, chain, groupby, pairwise
+from operator import sub
 from typing import BinaryIO, NamedTuple
 
 from ...fileformat import freelist
@@ -20,7 +21,6 @@ from ...fileformat.pages import (
     TABLE_LEAF,
     is_leaf,
     is_whole_leaf,
-    parts_of,
 )
 from ...fileformat.records import to_varint, varint
 from ...fileformat.trees import Tree
@@ -40,6 +40,7 @@ class _Page(NamedTuple):
     children: Iterable[int] = ()
 
 
+_new = tuple.__new__  # Three times as quick as a named tuple's own.
 _END = _Entry(b"")
 _Level = Iterator[tuple[_Page, _Entry]]
 """Each page with the divider that follows it; after the last, `_END`."""
@@ -53,6 +54,7 @@ class Writer:
         self._map = bytearray()
         self._blank = bytes(self._size)
         self.pages = self._last_root = 1
+        self._write, self._next_unusable = file.write, self._unusable_from(2)
         file.write(self._blank)
 
     def reserve_root(self) -> int:
@@ -92,19 +94,27 @@ class Writer:
     def _is_map(self, page: int) -> bool:
         return freelist.map_page_of(page, self._usable, self._lock_page) == page
 
+    def _unusable_from(self, page: int) -> int:
+        """The next page that is a pointer map or holds SQLite's locks."""
+        span = self._usable // 5 + 1
+        maps = (freelist.map_page_of(p, self._usable, self._lock_page) for p in (page, page + span))
+        reserved = (self._lock_page, *(maps if self._mapped else ()))
+        return min((other for other in reserved if other >= page), default=0)
+
     def _after(self, page: int) -> int:
         page += 1
-        while page == self._lock_page or (self._mapped and self._is_map(page)):
+        while 0 < self._next_unusable <= page == self._unusable_from(page):
             page += 1
         return page
 
     def _append(self, data: bytes | bytearray) -> int:
-        page = self._after(self.pages)
-        if page > self.pages + 1:
-            self._file.write(self._blank * (page - self.pages - 1))
-        self._file.write(data)
-        self.pages = page
-        return page
+        self.pages += 1
+        while self.pages == self._next_unusable:
+            self._write(self._blank)
+            self.pages += 1
+            self._next_unusable = self._unusable_from(self.pages)
+        self._write(data)
+        return self.pages
 
     def _note(self, page: int, kind: int, parent: int) -> None:
         if self._mapped:
@@ -121,42 +131,41 @@ class Writer:
         return number
 
     def _add(self, page: _Page) -> int:
-        return self._adopt(self._append(page.data), page)
+        number = self._append(page.data)
+        return self._adopt(number, page) if self._mapped else number
 
     def _write_at(self, number: int, page: _Page) -> None:
         self._file.seek((self._adopt(number, page) - 1) * self._size)
         self._file.write(page.data)
         self._file.seek(0, 2)
 
-    def _write_chain(self, pages: Iterable[bytes]) -> int:
-        """Write overflow pages with new links, and return the first."""
-        first, earlier = self._after(self.pages), 0
-        for data, following in pairwise(chain(pages, [b""])):
-            link = self._after(self._after(self.pages)) if following else 0
-            page = self._append(link.to_bytes(4) + data[4:])
-            if earlier:
-                self._note(page, freelist.LATER_OVERFLOW, earlier)
-            earlier = page
-        return first
+    def _add_overflow(self, data: bytes, earlier: int, last: bool) -> int:
+        link = 0 if last else self._after(self._after(self.pages))
+        page = self._append(link.to_bytes(4) + data[4:])
+        if earlier:
+            self._note(page, freelist.LATER_OVERFLOW, earlier)
+        return page
 
     def _copy_chain(self, page: int) -> int:
         """The survey has seen that it ends."""
-
-        def pages(page: int) -> Iterator[bytes]:
-            for _ in range(self._image.page_count):
-                yield (data := self._image.page(page))
-                if not (page := int.from_bytes(data[:4])):
-                    break
-
-        return self._write_chain(pages(page))
+        first, earlier = self._after(self.pages), 0
+        for _ in range(self._image.page_count):
+            data = self._image.page(page)
+            page = int.from_bytes(data[:4])
+            earlier = self._add_overflow(data, earlier, last=not page)
+            if not page:
+                break
+        return first
 
     def _new_cell(self, rowid: int, payload: bytes) -> _Entry:
         local, room = self._image.format.local_size(len(payload), TABLE_LEAF), self._usable - 4
         body = to_varint(len(payload)) + to_varint(rowid) + payload[:local]
         if local == len(payload):
             return _Entry(body)
-        parts = (payload[at : at + room] for at in range(local, len(payload), room))
-        first = self._write_chain((bytes(4) + part).ljust(self._size, b"\0") for part in parts)
+        first, earlier = self._after(self.pages), 0
+        for at in range(local, len(payload), room):
+            data = (bytes(4) + payload[at : at + room]).ljust(self._size, b"\0")
+            earlier = self._add_overflow(data, earlier, last=at + room >= len(payload))
         return _Entry(body + first.to_bytes(4), first)
 
     def _copied_cells(self, refs: Iterable[int]) -> Iterator[tuple[int, _Entry]]:
@@ -168,10 +177,10 @@ class Writer:
                 yield cell.rowid or 0, _Entry(body + first.to_bytes(4) if first else body, first)
 
     def _copied_leaf(self, ref: int) -> _Page:
-        page = parts_of(ref)[0]
+        page = ref >> 20
         data = self._image.page(page)
         if page not in self._spills:
-            return _Page(data, ())
+            return _new(_Page, (data, (), ()))
         copy, overflows = bytearray(data), []
         for at in set(self._spills[page]):
             overflows.append(self._copy_chain(int.from_bytes(data[at : at + 4])))
@@ -183,12 +192,11 @@ class Writer:
             for whole, run in groupby(refs, is_whole_leaf):
                 if not whole:
                     yield from self._pack_rows(self._copied_cells(run))
-                for ref in run if whole else ():
-                    page = self._copied_leaf(ref)
+                for page in map(self._copied_leaf, run) if whole else ():
                     data = page.data
-                    pointer = 6 + 2 * int.from_bytes(data[3:5])
-                    start = varint(data, int.from_bytes(data[pointer : pointer + 2]))[1]
-                    yield page, _Entry(bytes(data[start : varint(data, start)[1]]))
+                    pointer = 6 + 2 * (data[3] * 256 + data[4])
+                    start = varint(data, data[pointer] * 256 + data[pointer + 1])[1]
+                    yield page, _new(_Entry, (bytes(data[start : varint(data, start)[1]]), 0, 0))
 
         return _ended(leaves(), self._assemble(TABLE_LEAF, [], 0))
 
@@ -228,7 +236,7 @@ class Writer:
     def _top(self, level: _Level, interior_kind: int) -> _Page:
         while (first := next(level))[1].body:
             children = chain([first], level)
-            entries = (_Entry(d.body, d.overflow, self._add(page)) for page, d in children)
+            entries = (_new(_Entry, (d.body, d.overflow, self._add(page))) for page, d in children)
             level = self._pack(interior_kind, entries)
         return first[0]
 
@@ -236,9 +244,9 @@ class Writer:
         """Fill pages; the entry that no longer fits goes up to divide two of them."""
         room = self._usable - (8 if is_leaf(kind) else 12)
         held: list[_Entry] = []
-        used, entry = 0, next(entries)
+        used, entry, leaf = 0, next(entries), is_leaf(kind)
         for following in entries:
-            size = 2 + (max(4, len(entry.body)) if is_leaf(kind) else 4 + len(entry.body))
+            size = 2 + (max(4, len(entry.body)) if leaf else 4 + len(entry.body))
             if used + size <= room:
                 held.append(entry)
                 used += size
@@ -251,12 +259,14 @@ class Writer:
         yield self._assemble(kind, held, entry.child), _END
 
     def _assemble(self, kind: int, entries: list[_Entry], right: int, at: int = 0) -> _Page:
-        data, start, pointers = bytearray(self._size), self._usable, []
-        for entry in entries:
-            body = entry.body if is_leaf(kind) else entry.child.to_bytes(4) + entry.body
-            start -= max(4, len(body))
-            data[start : start + len(body)] = body
-            pointers.append(start)
+        data = bytearray(self._size)
+        if is_leaf(kind):
+            bodies = [entry.body.ljust(4, b"\0") for entry in entries]
+        else:
+            bodies = [entry.child.to_bytes(4) + entry.body for entry in entries]
+        _, *pointers = edges = [*accumulate(map(len, bodies), sub, initial=self._usable)]
+        start = edges[-1]
+        data[start : self._usable] = b"".join(reversed(bodies))
         head = struct.pack(">BHHHB", kind, 0, len(entries), start & 0xFFFF, 0)
         head += b"" if is_leaf(kind) else right.to_bytes(4)
         head += struct.pack(f">{len(pointers)}H", *pointers)

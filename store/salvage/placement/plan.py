@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import heapq
 from array import array
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import repeat
 
 from ...fileformat.contents import OVERWRITTEN
 from ...fileformat.pages import is_whole_leaf, parts_of
@@ -67,6 +67,9 @@ def make_plan(exam: Examination, placement: Placement) -> Plan:
         if not load.candidates and not scan.rejected_cells:
             load.refs = scan.content
         for ref, found in _in_key_order(load) if load.refs is not scan.content else ():
+            if ref >> 20 not in scan.rejected_cells:
+                load.refs.append(ref)
+                continue
             kept, dropped = _without_rejected(exam, load, ref, plan)
             load.refs.extend(kept)
             load.put_back -= dropped if found else 0
@@ -96,9 +99,12 @@ def _weigh_suspects(scan: Scan, damaged: bool, plan: Plan) -> None:
 
 
 def _in_key_order(load: Load) -> Iterator[tuple[int, bool]]:
-    found = ((candidate.position, candidate.ref, True) for candidate in load.candidates)
-    reached = ((position, ref, False) for position, ref in enumerate(load.scan.content))
-    return (item[1:] for item in heapq.merge(found, reached, key=lambda item: item[0]))
+    content, done = load.scan.content, 0
+    for stray in load.candidates:
+        yield from zip(content[done : stray.position], repeat(False))
+        yield stray.ref, True
+        done = max(done, stray.position)
+    yield from zip(content[done:], repeat(False))
 
 
 def _without_rejected(exam: Examination, load: Load, ref: int, plan: Plan) -> tuple[list[int], int]:

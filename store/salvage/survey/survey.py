@@ -14,7 +14,17 @@ from operator import attrgetter
 from ...fileformat import contents
 from ...fileformat.freelist import Freelist, pointer_maps
 from ...fileformat.image import Image
-from ...fileformat.pages import INDEX_INTERIOR, INDEX_LEAF, Cell, Node, cell_ref, leaf_ref, parts_of
+from ...fileformat.pages import (
+    INDEX_INTERIOR,
+    INDEX_LEAF,
+    TABLE_LEAF,
+    Cell,
+    Node,
+    cell_ref,
+    leaf_ref,
+    parts_of,
+    rowid_at,
+)
 from ...fileformat.records import Key, varint
 from ...fileformat.trees import Table, Tree
 from ...progress import Progress, silent
@@ -46,7 +56,7 @@ class Scan:
     """The references of its leaves and single cells, in key order."""
     holes: list[Hole] = field(default_factory=list)
     rows: int = 0
-    leaf_depths: Counter[int] = field(default_factory=Counter)
+    leaf_depths: set[int] = field(default_factory=set)
     loose: list[int] = field(default_factory=list)
     """Leaves that their parent's keys do not pin down."""
     rejected_cells: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
@@ -89,7 +99,7 @@ class Survey:
         self.image = image
         self.scans: dict[Tree, Scan] = {}
         self._trees: list[Tree] = []
-        self.owners = array("I", bytes(4 * (image.page_count + 2)))
+        self.owners = array("I", bytes(4 * (image.page_count + 3)))
         """For each page, the number of the scan that reached it, or what else it is."""
         self.spills: dict[int, tuple[int, ...]] = {}
         """For each accepted leaf, where its pointers to overflow pages stand."""
@@ -105,8 +115,10 @@ class Survey:
         return self.scans[self._trees[number]] if number >= 0 else None
 
     def unclaimed(self) -> Iterator[int]:
-        pages = range(2, self.image.page_count + 1)
-        return (page for page in pages if not self.owners[page] and self.image.holds(page))
+        page = 1
+        while (page := self.owners.index(0, page + 1)) <= self.image.page_count:
+            if self.image.holds(page):
+                yield page
 
     def index_sizes(self, table: Table) -> set[int]:
         """How many rows the table had, by each whole index over all of them."""
@@ -171,9 +183,6 @@ class Survey:
 
     def _visit(self, scan: Scan, page: int, low: Key, high: Key, depth: int) -> None:
         tree = scan.tree
-        self._visited += 1
-        if not self._visited & 1023:
-            self._progress("Reading pages", self._visited, self.image.page_count)
         data, node = self.image.node(page)
         accepted = False
         if node and depth < _DEEPEST and (page == 1) == (depth == 0 and tree.root == 1):
@@ -204,8 +213,7 @@ class Survey:
     def edge_keys(self, tree: Tree, page: int, data: bytes, node: Node) -> tuple[Key, Key] | None:
         """The first and last key of a leaf that has rows."""
         if tree.by_rowid:
-            first, last = node.pointers[0], node.pointers[-1]
-            return varint(data, varint(data, first)[1])[0], varint(data, varint(data, last)[1])[0]
+            return rowid_at(data, node.pointers[0]), rowid_at(data, node.pointers[-1])
         keys = []
         for start in (node.pointers[0], node.pointers[-1]):
             if not (cell := self.image.format.cell(page, data, start, node.kind, typed=False)):
@@ -231,7 +239,7 @@ class Survey:
             scan.loose.append(page)
         scan.content.append(leaf_ref(page))
         scan.rows += len(node.pointers)
-        scan.leaf_depths[depth] += 1
+        scan.leaf_depths.add(depth)
         if large:
             self._check_cells(scan, page, data, node.kind, large)
         return True
@@ -274,13 +282,39 @@ class Survey:
             return False
         if not tree.by_rowid and (large := self._large_cells(scan, page, data, node)):
             self._check_cells(scan, page, data, node.kind, large)
-        for n, child in enumerate(layout.children(data, node)):
-            self._visit(scan, child, low, keys[n] if n < len(keys) else high, depth + 1)
-            if n < len(keys):
-                low = keys[n]
-                if not tree.by_rowid:
-                    scan.content.append(cell_ref(page, node.pointers[n], node.kind))
-                    scan.rows += 1
+        self._visited += len(node.pointers)
+        self._progress("Reading pages", self._visited, self.image.page_count)
+        *children, last = layout.children(data, node)
+        for child, key, start in zip(children, keys, node.pointers, strict=True):
+            if not (tree.by_rowid and self._plain_leaf(scan, child, low, key, depth + 1)):
+                self._visit(scan, child, low, key, depth + 1)
+            if not tree.by_rowid:
+                scan.content.append(cell_ref(page, start, node.kind))
+                scan.rows += 1
+            low = key
+        self._visit(scan, last, low, high, depth + 1)
+        return True
+
+    def _plain_leaf(self, scan: Scan, page: int, low: Key, high: int, depth: int) -> bool:
+        """`_visit` in brief, for most pages: sound, unclaimed, and ending as promised."""
+        image = self.image
+        if not 1 < page <= image.page_count or self.owners[page] or low is None:
+            return False
+        if self._bans and (scan.tree.name, page) in self._bans:
+            return False
+        node = image.format.node(page, data := image.page(page))
+        if not node or node.kind != TABLE_LEAF or not node.pointers or page in image.gaps:
+            return False
+        if (large := image.format.large_cells(data, node, not scan.opaque)) is None:
+            return False
+        if not low < rowid_at(data, node.pointers[0]) <= rowid_at(data, node.pointers[-1]) == high:
+            return False
+        self.owners[page] = scan.number
+        scan.content.append(leaf_ref(page))
+        scan.rows += len(node.pointers)
+        scan.leaf_depths.add(depth)
+        if large:
+            self._check_cells(scan, page, data, TABLE_LEAF, large)
         return True
 
     def _check_cells(
@@ -301,7 +335,7 @@ class Survey:
                 scan.suspects.append((cell, looks))
             if looks.natural:
                 scan.naturally_odd[looks.natural] += 1
-            taken = [more for more in pages if self.owners[more]]
+            taken = [*filter(self.owners.__getitem__, pages)]
             if fault:
                 scan.rejected_cells[page][start] = fault
             elif taken:
@@ -310,8 +344,9 @@ class Survey:
                     self._reject_chain_owner(taken[0])
             elif pages:
                 spills.append(cell.local_end)
+                ref = cell_ref(page, start, kind)
                 for more in pages:
-                    self.owners[more], self._chain_cells[more] = OVERFLOW, cell.ref
+                    self.owners[more], self._chain_cells[more] = OVERFLOW, ref
         if spills:
             self.spills[page] = (*self.spills.get(page, ()), *spills)
 
