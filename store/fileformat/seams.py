@@ -35,6 +35,8 @@ def is_spliced(image: Image, cell: Cell, data: bytes) -> bool:
     last_values, beyond = payload[text_ends:], last_page[end : end + _SPILLED_OVER]
     if not text_ends or len(last_values) not in _LAST_VALUES or len(beyond) < _SPILLED_OVER:
         return False
+    if len(last_values) < 2 * _SPILLED_OVER and not last_values.isascii():
+        return False  # A time in seconds, as a float, starts like a letter with an accent.
     run = payload[text_ends - _SPILLED_OVER :] + beyond
     return not run.translate(None, TEXT_BYTES) and _decodes(
         run.lstrip(bytes(range(128, 192))), True

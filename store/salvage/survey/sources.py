@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from typing import BinaryIO, Literal
 
+import apsw
+
+from ...errors import StoremendError
 from ...fileformat.image import Image, Overlay
 from ...fileformat.journal import read_journal
+from ...fileformat.trees import Index
 from ...fileformat.wal import HEADER_SIZE, Wal, earlier_generations, read_wal
 from ...fs.fileset import FileSet, size_of
 from ...progress import Progress
 from ...sql.donor import Donor
+from ...sql.integrity import DAMAGE, PROBLEMS_KEPT, run_check
+from ...sql.reading import reading
 from ...text import counted
 from . import lineage
 from .examination import Examination, examine
@@ -75,7 +81,21 @@ def open_source(
         if not source.exam and (plain.recognised or plain.header.back_sound):
             source.exam = look(plain)
         look.cache_clear()
+        if source.exam and source.exam.whole and not source.wal_left_out:
+            source.exam = _with_indexes_compared(source.exam, files, progress)
         yield source
+
+
+def _with_indexes_compared(exam: Examination, files: FileSet, progress: Progress) -> Examination:
+    """An old page with as many rows as the new one shows only in a comparison, row by row."""
+    progress("Comparing indexes", 0, 0)
+    trees, problems = exam.schema.catalog.trees, list[str]()
+    with suppress(StoremendError, apsw.Error, *DAMAGE), reading(files.main) as db:
+        db.drop_modules(None)
+        problems = run_check(db, "integrity_check", PROBLEMS_KEPT).problems
+    named = (trees.get(problem.partition(" missing from index ")[2]) for problem in problems)
+    tables = frozenset(index.table for index in named if isinstance(index, Index))
+    return replace(exam, out_of_step=tables, mixed=True) if tables else exam
 
 
 @dataclass

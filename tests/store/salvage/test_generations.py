@@ -82,3 +82,11 @@ def test_an_old_cell_is_not_joined_to_a_newer_overflow_page():
     report = salvage_store(overwrite(store, (leaf - 1) * 4096, old), output="out")
     assert query("out", "SELECT max(id) FROM t") == [(8,)]
     assert query(report.aside, "SELECT id FROM from_t") == [(9,)]
+
+
+def test_an_old_leaf_with_as_many_rows_as_the_new_one_is_not_called_lossless():
+    store = chat(Path("store.db"), 101)
+    leaf = Truth(store).trees["messages"].leaves[2]
+    old = store.read_bytes()[(leaf - 1) * 4096 :][:4096]
+    make(store, "UPDATE messages SET chat = 'b'")
+    assert not salvage_store(overwrite(store, (leaf - 1) * 4096, old), output="out").lossless
