@@ -42,7 +42,7 @@ def bench_reading(megabytes):
         query = f"SELECT count(*) FROM {table} WHERE {column} LIKE '%needle33x%'"
         scan = shlex.join([sys.executable, "-c", SCAN, str(store), query])
         commands = [f"{RUN} history list {store}", f"{RUN} history search needle33x {store}", scan]
-        (listing, _), (search, memory), (peer, _) = medians(commands, 3)
+        (listing, *_), (search, _, memory), (peer, *_) = medians(commands, 3)
         print(
             f"{app}, {store.stat().st_size / 1e6:,.0f} MB: list {listing:.2f} s; search "
             f"{search:.2f} s and {memory:.0f} MB, {search / peer:.1f} times one scan"
@@ -55,7 +55,7 @@ def bench_large_value(megabytes=200):
         with contextlib.closing(apsw.Connection(name)) as db:
             db.execute("CREATE TABLE notes(id INTEGER PRIMARY KEY, body TEXT)")
             db.execute("INSERT INTO notes VALUES (1, printf('é%.*c', ?, 'x'))", (size,))
-    seconds, memory = measure(f"{RUN} merge old.db --into new.db")
+    seconds, _, memory = measure(f"{RUN} merge old.db --into new.db")
     assert Path("new.db").stat().st_size > megabytes * 10**6
     print(f"merge of one {megabytes} MB value: {seconds:.1f} s and {memory:.0f} MB")
 

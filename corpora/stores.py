@@ -151,14 +151,14 @@ SHAPES = {
 }
 
 
-def build(path, shape="chat", sessions=20, seed=1, *, in_wal=False, settings=""):
+def build(path, shape="chat", sessions=20, seed=1, *, in_wal=False, settings="", changes=""):
     """Write a store. With `in_wal`, it is left as after a crash: its last fifth is in the WAL."""
     path, recipe, writer = Path(path), SHAPES[shape], Writer(seed)
     path.parent.mkdir(parents=True, exist_ok=True)
     aged_at = sessions * 4 // 5
     with closing(apsw.Connection(str(path))) as db:
         db.execute(f"PRAGMA synchronous=OFF; PRAGMA secure_delete=OFF; {settings}").fetchall()
-        db.execute(recipe.schema).fetchall()
+        db.execute(recipe.schema + changes).fetchall()
         with db:
             for n in range(aged_at):
                 recipe.add_session(db, writer, n)

@@ -201,7 +201,8 @@ class Catalog:
         )
 
     def _index(self, entry: Entry) -> Index:
-        table = next(t for t in self.tables if t.name == entry.table)
+        table = self.trees[entry.table]
+        assert isinstance(table, Table)
         layout = rows(self._db, "SELECT * FROM pragma_index_xinfo(?)", entry.name)
         sources: list[int | None] = []
         for _, number, column, *_ in layout:

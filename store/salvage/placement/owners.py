@@ -7,7 +7,7 @@ from collections.abc import Callable
 from ...fileformat.freelist import CHILD, mapped
 from ...fileformat.records import NULL
 from ..survey.examination import Examination, holds_history
-from ..survey.identity import Identity, Rows
+from ..survey.identity import FEW_RIVALS, Identity, Rows
 from ..survey.ownership import narrowed
 from ..survey.survey import Scan, within
 from .strays import Stray
@@ -23,6 +23,8 @@ class Owners:
             Identity(exam.survey, exam.mixed),
         )
         """Its own, for it learns the looks of the pages that are placed."""
+        self._open = {scan for scan in exam.scans if not all(map(scan.is_one_leaf, scan.holes))}
+        """Those that have lost a page with others under it."""
         self._parents: dict[int, Scan] = {}
         """The table of each unreached interior page, once an index has listed a row under it."""
 
@@ -59,6 +61,8 @@ class Owners:
         scans = fitting = self._identity.fitting(rows)
         if not any(map(holds_history, scans)):
             return scans[:1]
+        if len(scans) > FEW_RIVALS and not (stray.displaced or self._exam.mixed):
+            scans = narrowed(scans, self._open.__contains__)  # To ask each would be quadratic.
         for scan in scans:
             if self.has_listed_sibling(stray, scan) and in_bounds(stray, scan):
                 return [scan]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import takewhile
 
 from ...fileformat.freelist import Freelist
@@ -36,7 +37,7 @@ class Examination:
     mixed: bool = False
     """Whether its pages are of different ages, as after a copy made while the app wrote."""
 
-    @property
+    @cached_property
     def scans(self) -> list[Scan]:
         """Those of the tables that hold the app's rows."""
         return [scan for scan in self.survey.scans.values() if holds_history(scan)]

@@ -15,7 +15,7 @@ from .ownership import Likeness, by_index, by_looks, narrowed
 from .profile import Profile
 from .survey import Scan, Survey
 
-_FEW_RIVALS = 20
+FEW_RIVALS = 20
 
 
 class Rows(NamedTuple):
@@ -168,7 +168,7 @@ class Identity:
 
         if own is False or (own and agrees):
             return not own and is_known_elsewhere()
-        cheaper_first = (is_odd, is_known_elsewhere)[:: 1 if len(fitting) > _FEW_RIVALS else -1]
+        cheaper_first = (is_odd, is_known_elsewhere)[:: 1 if len(fitting) > FEW_RIVALS else -1]
         return all(sign() for sign in cheaper_first)
 
 

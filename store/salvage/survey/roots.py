@@ -76,6 +76,8 @@ def find_other_orders(
 ) -> dict[Table, list[int]]:
     """For a donor's table that nothing fits: the order of columns under which one tree does."""
     image, lost = survey.image, [table for table in catalog.tables if not table.root]
+    if not any(table.name in catalog.donor_roots for table in lost):
+        return {}
     tops = [top for top in _tops(survey, catalog, excluded) if top.by_rowid and top.rows.cells]
     fitted = {top: _likeliest(image, top, catalog.tables) for top in tops}
     taken = {tree for trees in fitted.values() for tree in trees}
