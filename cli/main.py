@@ -17,7 +17,7 @@ from .render.output import say
 # Each is `command` in the module of its name, imported on use so that start-up stays quick.
 _SECTIONS = {
     "Everyday commands": ("repair", "history", "doctor", "backup", "undo"),
-    "One step at a time": ("salvage", "merge", "reinstate", "compact", "clean"),
+    "One step at a time": ("salvage", "merge", "bring-back", "reinstate", "compact", "clean"),
     "For OpenClaw, and for agents' work in git": ("session-sqlite", "recovery"),
 }
 COMMANDS = tuple(name for names in _SECTIONS.values() for name in names)

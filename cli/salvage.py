@@ -8,6 +8,7 @@ from pathlib import Path
 import click
 
 from .. import store
+from ..store import text
 from ..store.salvage.survey.sources import WalChoice
 from .render.output import PATH, emit_report, heading, json_option, progress, say
 from .render.salvage_report import show_salvage
@@ -62,6 +63,9 @@ def command(
     else:
         heading(f"Salvage — {path}")
         show_salvage(report)
+        if report.aside:
+            back = text.command("storemend", "bring-back", report.aside, "--into", report.output)
+            say(f"  to add those that fit, though some may be ones that you deleted: {back}")
         say()
         mark = ("✓", "green") if report.lossless else ("!", "yellow")
         mark = mark if ok else ("✗", "red")

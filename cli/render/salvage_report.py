@@ -35,7 +35,9 @@ def show_salvage(report: Salvage, indent: str = "  ") -> None:
 
 
 def _lost(table: TableReport) -> int | str:
-    return "unknown" if table.lost is None else table.lost
+    if table.lost is None:
+        return f"at least {table.lost_at_least:,}" if table.lost_at_least else "unknown"
+    return table.lost
 
 
 def _key(key: KeyValues) -> str:
