@@ -21,6 +21,9 @@ while not os.path.exists(sys.argv[2]):
 """
 
 
+pytestmark = pytest.mark.posix  # The stand-in for a service is a shell script.
+
+
 class StandIn:
     """A program that logs its arguments, and whose `stop` ends the process with the store."""
 
