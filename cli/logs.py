@@ -58,6 +58,10 @@ class _Log:
             with suppress(OSError):
                 os.write(self._file.fileno(), f"{line}\n".encode())
 
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
 
 def _own_words(words: list[str]) -> list[str]:
     """The command that `recovery run` starts may hold a prompt or a key."""
@@ -105,3 +109,4 @@ def logging(context: click.Context) -> Iterator[None]:
         log.ended = True
         if log.started:
             log.write(outcome)
+        log.close()

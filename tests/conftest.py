@@ -1,4 +1,5 @@
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -61,7 +62,7 @@ collect_ignore_glob = ["recovery", "cli/test_recovery*"] if WINDOWS else []
 def pytest_collection_modifyitems(items):
     """Without fork each command takes a second, so the tests that run hundreds are long ones."""
     for item in items if WINDOWS else ():
-        if "any_step" in item.name or "every_step" in item.name:
+        if re.search("(any|every)_(sixth_)?step", item.name):
             item.add_marker(pytest.mark.soak)
 
 

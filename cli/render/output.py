@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import errno
 import json
 import os
 import sys
@@ -35,7 +36,16 @@ def app_option(help: str) -> Callable[[Any], Any]:
 
 def say(*parts: str | tuple[str, str], err: bool = False) -> None:
     """Print one line. A part is text, or text and its colour."""
-    click.echo(line_of(*parts, err=err), err=err)
+    _echo(line_of(*parts, err=err), err=err)
+
+
+def _echo(line: str, *, err: bool = False) -> None:
+    try:
+        click.echo(line, err=err)
+    except OSError as error:
+        if error.errno == errno.EINVAL:  # How Windows reports a closed pipe.
+            raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
+        raise
 
 
 def line_of(*parts: str | tuple[str, str], err: bool = False) -> str:
@@ -88,7 +98,7 @@ def age(seconds: float) -> str:
 
 def emit_json(document: object) -> None:
     """Print ASCII JSON. Dataclasses become objects and paths strings."""
-    click.echo(json.dumps(document, indent=2, default=jsonable))
+    _echo(json.dumps(document, indent=2, default=jsonable))
 
 
 def emit_report(report: object, **more: object) -> None:

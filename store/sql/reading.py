@@ -6,7 +6,7 @@ import os
 import stat
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -30,7 +30,6 @@ class StoreChangingError(StoreBusyError):
 
 class _Activity(NamedTuple):
     header: bytes
-    writing: bool
     locked_by: int | None
 
 
@@ -63,25 +62,30 @@ def first_commit(files: FileSet) -> Wal | None:
 
 
 def has_hot_journal(files: FileSet) -> bool:
-    """Between transactions, `journal_mode=PERSIST` leaves a journal whose header is zeros."""
-    try:
-        with files.journal.open("rb") as journal:
-            return any(journal.read(1))
-    except FileNotFoundError:
+    """Whether a writer that has gone left a transaction to roll back.
+
+    A live writer's journal stays unopened, or on Windows that writer could not delete it.
+    """
+    fingerprint = files.fingerprint()
+    if not size_of(files.journal) or _is_locked(files, _RESERVED, writers_only=True):
         return False
+    with suppress(FileNotFoundError):
+        if files.fingerprint() == fingerprint:
+            with files.journal.open("rb") as journal:
+                return any(journal.read(1))  # `journal_mode=PERSIST` leaves zeros there.
+    return False
 
 
-def _is_in_use(files: FileSet) -> bool:
-    """Asked only beside a WAL, whose users always hold this lock: on Windows, to ask is to try."""
+def _is_locked(files: FileSet, where: tuple[int, int], *, writers_only: bool) -> bool:
+    """Asked only beside a journal or a WAL: on Windows, to ask is to take the lock for a moment."""
     with files.main.open("rb", buffering=0) as file:
-        return system.byte_lock_holder(file.fileno(), *_SHARED, writers_only=False) is not None
+        return system.byte_lock_holder(file.fileno(), *where, writers_only=writers_only) is not None
 
 
 def _observe(files: FileSet) -> _Activity:
     with files.main.open("rb", buffering=0) as file:
         return _Activity(
             file.read(100),
-            system.byte_lock_holder(file.fileno(), *_RESERVED, writers_only=True) is not None,
             system.byte_lock_holder(file.fileno(), *_SHARED, writers_only=True),
         )
 
@@ -133,13 +137,14 @@ def reading(
     files = FileSet.of(path)
     _, activity = _wait_until_unlocked(files)
     if activity.header[18:20] == b"\1\1" and not size_of(files.wal):
-        locking = may_delay_writer and (activity.writing or not has_hot_journal(files))
+        locking = may_delay_writer and not has_hot_journal(files)
     else:
-        locking = files.wal.exists() and files.member("-shm").exists() and _is_in_use(files)
+        has_sidecars = files.wal.exists() and files.member("-shm").exists()
+        locking = has_sidecars and _is_locked(files, _SHARED, writers_only=False)
     with ExitStack() as stack:
         if not locking:
-            activity = stack.enter_context(unchanging(files))
-        roll_back = not locking and not activity.writing and has_hot_journal(files)
+            stack.enter_context(unchanging(files))
+        roll_back = not locking and has_hot_journal(files)
         if locking or roll_back or accept_inserts or size_of(files.wal):
             db = _open_guarded(stack, files, locking, roll_back)
         else:

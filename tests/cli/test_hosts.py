@@ -10,6 +10,7 @@ import pytest
 
 from storemend import store as library
 from storemend.store import check_store
+from storemend.store.fs import system
 from tests.stores import NOTES, all_rows, app_running, make, query, ruin_header, zero_pages
 from tests.support import STOREMEND, storemend
 
@@ -21,7 +22,8 @@ def sandbox(): raise RuntimeError("token sk-secret was refused")
 
 
 def run(*words, **environment):
-    return subprocess.run([STOREMEND, *words], env=os.environ | environment, capture_output=True)
+    environment = os.environ | {"PYTHONUTF8": "1"} | environment
+    return subprocess.run([STOREMEND, *words], env=environment, capture_output=True)
 
 
 def test_a_host_adds_checks_and_one_that_raises_fails(tmp_path):
@@ -76,7 +78,7 @@ def test_changes_are_logged_without_content_and_ten_logs_are_kept(tmp_path, home
     for _ in range(11):
         storemend("backup", "create", store, "--keep", 1)
     result = storemend("doctor", "--repair", "-v", ruin_header(store))
-    logs = sorted((home / ".local/share/storemend/logs").iterdir())
+    logs = sorted((system.data_folder() / "logs").iterdir())
     text = logs[-1].read_text()
     assert len(logs) == 10 and text == result.err
     assert f"rename {store} " in text and text.endswith("exit 0\n") and "private" not in text

@@ -38,7 +38,7 @@ def run(*words, code=0, **options):
 def paste(text):
     """Run the last command that was printed as a next action, in a shell."""
     command = re.findall(r"→ (storemend .*)", text)[-1]
-    environment = os.environ | {"PATH": f"{Path(STOREMEND).parent}:{os.environ['PATH']}"}
+    environment = os.environ | {"PATH": f"{Path(STOREMEND).parent}{os.pathsep}{os.environ['PATH']}"}
     return subprocess.run(command, shell=True, env=environment, capture_output=True, text=True)
 
 
@@ -147,6 +147,7 @@ def test_printed_commands_mend_a_lossy_import_in_an_awkward_folder(state):
     assert "2 entries, 14 events" in run("validate", "--state-dir", odd.path).out
 
 
+@pytest.mark.posix
 def test_no_name_puts_control_codes_on_the_terminal(state):
     state.write({"\x1b[2J": entry("s"), "\x1b]0;x\x07": {}}, {"\x1b[31m.jsonl": b"junk"})
     out = run("import").out

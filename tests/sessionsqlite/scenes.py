@@ -14,6 +14,7 @@ import zstandard
 from corpora.transcripts import START, conversation, entry, jsonl, line, write_sessions
 from storemend.sessionsqlite.agentdb.ownership import lock_paths
 from storemend.store import text
+from storemend.store.fs import system
 from tests.support import NOBODY, storemend
 
 MAIN, OTHER = "agent:main:main", "agent:main:other"
@@ -297,5 +298,5 @@ def become_nobody():
 def remove_locks(folder):
     """Of the state folders below this one. One of OpenClaw's locks lies in /tmp itself."""
     for agents in folder.glob("**/agents"):
-        for user in {os.geteuid(), agents.parent.stat().st_uid}:
+        for user in {system.user_id(), agents.parent.stat().st_uid}:
             lock_paths(agents.parent, user)[0].unlink(missing_ok=True)

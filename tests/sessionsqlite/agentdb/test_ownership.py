@@ -113,6 +113,7 @@ def test_of_two_imports_at_once_the_second_is_turned_away(legacy, tmp_path):
     assert len(legacy.texts()) == 7 and len(legacy.manifest_paths()) == 1
 
 
+@pytest.mark.posix
 def test_a_host_that_has_the_database_open_keeps_its_locks(imported):
     db = apsw.Connection(str(imported.database))
     with pytest.raises(StoreBusyError, match="open in this process"):
@@ -121,6 +122,7 @@ def test_a_host_that_has_the_database_open_keeps_its_locks(imported):
     assert run_migration("inspect", state_dir=imported.path).targets[0].sqlite_entries == 2
 
 
+@pytest.mark.posix
 @pytest.mark.parametrize("mode", LOOKING)
 @pytest.mark.parametrize("access", ["writable", "read-only, as another user"])
 def test_looking_changes_nothing_even_beside_a_wal(public_state, mode, access):

@@ -23,6 +23,7 @@ def shared_sql(state, statement):
 def installed(folder, monkeypatch, release):
     (program := folder / "openclaw").write_text(f"#!/bin/sh\necho 'OpenClaw {release} (abc1234)'")
     program.chmod(0o755)
+    (folder / "openclaw.cmd").write_text(f"@echo OpenClaw {release} (abc1234)")
     monkeypatch.setenv("PATH", f"{folder}{os.pathsep}{os.environ['PATH']}")
 
 
