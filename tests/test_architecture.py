@@ -36,7 +36,7 @@ ORDER = {
         "survey",
         "placement",
         "output",
-        "mended reporting salvage_advice salvage_report salvaging",
+        "mended lenders reporting salvage_advice salvage_report salvaging",
     ],
     "sessionsqlite": ["layout report draft", "legacy", "agentdb", "archive", "modes"],
     "recovery": ["layout reports wording", "git", "runs", "merge", "commands"],

@@ -98,7 +98,7 @@ def table_reports(
         if (internal or table.name.startswith("sqlite_")) and not load.scan.damaged:
             continue
         open_ranges = loss.rowid_ranges() if table.by_rowid else loss.gaps
-        has_gaps = bool(open_ranges or loss.unmatched)
+        has_gaps = bool(open_ranges or loss.unmatched or loss.untraced)
         lost = rows_lost(saved=saved, aside=live[table], indexed=loss.indexed, has_gaps=has_gaps)
         in_place = min(load.in_place, saved)
         invented = built.amendments.invented.get(table.name, ())

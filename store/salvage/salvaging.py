@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 
 import apsw
 
-from ..backup import backups
 from ..conversations.evidence import Evidence
 from ..errors import NothingToSalvageError, StoremendError, explained
 from ..fileformat.header import Header
@@ -23,12 +22,12 @@ from ..fs import files
 from ..fs.fileset import FileSet
 from ..fs.isolation import StrPath, isolated
 from ..progress import Progress, silent
-from ..sql import integrity
 from ..sql.checksums import seal
-from ..sql.donor import Donor, read_donor
-from ..sql.reading import reading, unchanging
+from ..sql.donor import Donor
+from ..sql.reading import unchanging
 from ..text import command
 from . import reporting
+from .lenders import Lenders, open_lenders
 from .output.amendments import amend
 from .output.aside import AsideFile, writing_aside
 from .output.rebuild import Built, rebuild, turn_to_wal_mode, verify
@@ -118,7 +117,8 @@ def salvage_set(
     with ExitStack() as stack:
         unfinished = stack.enter_context(files.scratch(target.parent))
         unfinished_aside = stack.enter_context(files.scratch(target.parent))
-        lenders = _open_lenders(stack, source, target.parent, options)
+        named = options.schema_from, options.fill_from, options.lenient
+        lenders = open_lenders(stack, source.original, target.parent, *named)
         guard = unchanging(source) if source.main.exists() else nullcontext()
         with guard, open_source(source, options.wal, lenders.donors, progress) as opened:
             report = _salvage(opened, lenders, options, progress, unfinished, unfinished_aside)
@@ -132,33 +132,6 @@ def salvage_set(
             files.publish(unfinished_aside, aside)
         files.publish(unfinished, target)
     return report
-
-
-class _Lenders(NamedTuple):
-    donors: list[Donor]
-    backups: list[apsw.Connection]
-    notes: list[str]
-
-
-def _open_lenders(stack: ExitStack, source: FileSet, folder: Path, options: Options) -> _Lenders:
-    lenders = _Lenders([], [], [])
-    for path in dict.fromkeys((*options.schema_from, *options.fill_from)):
-        role = "a backup" if path in options.fill_from else "a donor"
-        try:
-            with explained():
-                plain = stack.enter_context(backups.unpacked(Path(path), folder))
-                lenders.donors.append(replace(read_donor(plain), path=Path(path).absolute()))
-                if path in options.fill_from:
-                    lenders.backups.append(stack.enter_context(reading(plain)))
-        except (StoremendError, UnicodeDecodeError) as error:
-            cause = f"{path} cannot be read as {role}: {integrity.describe(error)}"
-            if not options.lenient:
-                way_on = "Name a healthy database of the same app, or a backup."
-                raise StoremendError(cause, way_on) from error
-            lenders.notes.append(cause)
-    if newest := backups.newest_schema(source.original):
-        lenders.donors.append(newest)
-    return lenders
 
 
 def _nothing(main: Path) -> NothingToSalvageError:
@@ -190,7 +163,7 @@ def _header(exam: Examination, source: FileSet, donors: list[Donor]) -> Header:
 
 
 def _salvage(
-    source: Source, lenders: _Lenders, options: Options, progress: Progress, *unfinished: Path
+    source: Source, lenders: Lenders, options: Options, progress: Progress, *unfinished: Path
 ) -> Salvage:
     if not (exam := source.exam):
         raise _nothing(source.files.main)

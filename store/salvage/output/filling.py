@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import apsw
@@ -13,6 +14,7 @@ from ...fileformat.trees import Table
 from ...sql.columns import columns_of, foreign_keys
 from ...sql.connections import rows
 from ...sql.inserting import as_stored, bindings, exactly
+from ...sql.integrity import DAMAGE
 from ...text import identifier
 from ..placement.losses import Gap
 
@@ -55,9 +57,11 @@ def fill(
         ]
         marks, bound = bindings(values, encoding)
         target = f"{identifier(table.name)}({', '.join(names)})"
-        db.execute(f"INSERT OR IGNORE INTO {target} VALUES ({marks})", bound)
-        if db.changes():
-            yield table.order(values) if table.order else values[0]
+        try:
+            db.execute(f"INSERT OR ABORT INTO {target} VALUES ({marks})", bound)
+        except (apsw.ConstraintError, apsw.MismatchError):
+            continue
+        yield table.order(values) if table.order else values[0]
 
 
 def _was_deleted(db: apsw.Connection, table: str, key: dict[str, Any], evidence: Evidence) -> bool:
@@ -74,10 +78,13 @@ def _was_deleted(db: apsw.Connection, table: str, key: dict[str, Any], evidence:
 def _rows_in(
     backup: apsw.Connection, table: Table, names: list[str], gaps: list[Gap]
 ) -> Iterator[tuple[Any, ...]]:
+    """An app's own snapshot may be damaged too, and then gives what it can."""
     select = f"SELECT {exactly(names)} FROM {identifier(table.name)}"
     if not table.rowid_name:
-        yield from backup.execute(select)
+        with suppress(*DAMAGE):
+            yield from backup.execute(select)
     for after, before in gaps if table.rowid_name else ():
         first = -(2**63) if after is None else after + 1
         last = 2**63 - 1 if before is None else before - 1
-        yield from backup.execute(f"{select} WHERE {names[0]} BETWEEN ? AND ?", (first, last))
+        with suppress(*DAMAGE):
+            yield from backup.execute(f"{select} WHERE {names[0]} BETWEEN ? AND ?", (first, last))

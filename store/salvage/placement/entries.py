@@ -14,7 +14,7 @@ from ...fileformat.trees import Index, Table
 from ..survey.examination import Examination
 from ..survey.identity import Rows
 from ..survey.ownership import narrowed
-from ..survey.survey import Scan
+from ..survey.scans import Scan
 
 
 class Entries:

@@ -18,7 +18,7 @@ from ...fileformat.trees import Table
 from ...progress import Progress
 from ..survey.examination import Examination, holds_history
 from ..survey.identity import Identity, Rows
-from ..survey.survey import Scan
+from ..survey.scans import Scan
 from .fates import Facts, Fate, Held, fate_of
 from .losses import Loss, gaps
 from .placement import MAYBE_DELETED, MISFIT, NOT_LISTED, OTHER_VERSION, Aside, Placement

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from ...fileformat.pages import is_whole_leaf
-from ..survey.survey import Hole
+from ..survey.scans import Hole
 from .candidates import Candidate
 
 

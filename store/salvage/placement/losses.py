@@ -31,6 +31,8 @@ class Loss:
     """How many rows the table had, if an index can be trusted to say."""
     unmatched: set[Key] = field(default_factory=set)
     """Where ages are mixed: rows that an index lists, and that the table lacks."""
+    untraced: bool = False
+    """Whether rows may be lost anywhere, and have left no sign."""
 
     def may_hold(self, key: Key) -> bool:
         gaps = self.gaps
@@ -75,7 +77,7 @@ def loss_of(exam: Examination, table: Table, load: Load, entries: Entries) -> Lo
     if not (load.damaged or unmatched or exam.stale_freelist):  # Only an index is behind.
         return Loss([])
     if not table.by_rowid:
-        return Loss(found or [Gap(None, None)] * (not lacking), None, lacking)
+        return Loss(found, None, lacking, untraced=True)
     if not found or found[-1].before is not None:  # The newest rows may have left no trace.
         found.append(Gap(max(lookup.highest(held), found[-1].before - 1 if found else 0), None))
     return Loss(found, None, lacking)

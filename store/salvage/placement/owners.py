@@ -9,7 +9,7 @@ from ...fileformat.records import NULL
 from ..survey.examination import Examination, holds_history
 from ..survey.identity import FEW_RIVALS, Identity, Rows
 from ..survey.ownership import narrowed
-from ..survey.survey import Scan, within
+from ..survey.scans import Scan, within
 from .strays import Stray
 
 _DEEPEST = 8

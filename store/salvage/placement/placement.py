@@ -15,7 +15,7 @@ from ...fileformat.trees import Table, Tree
 from ...progress import Progress
 from ..survey.examination import Examination, holds_history
 from ..survey.identity import Identity, Rows
-from ..survey.survey import Scan, within
+from ..survey.scans import Scan, within
 from .candidates import Candidate, best_without_overlap
 from .liveness import continuing, is_live
 from .owners import Owners

@@ -13,7 +13,7 @@ from ...fileformat.records import BLOB, TEXT
 from ...fileformat.trees import Index, Table, Tree
 from ...text import counted
 from ..survey.examination import Examination, holds_history
-from ..survey.survey import Scan
+from ..survey.scans import Scan
 from .candidates import Candidate
 from .placement import Aside, Placement
 

@@ -13,7 +13,7 @@ from ...fileformat import contents
 from ...fileformat.records import Key, Text, Value
 from ...fileformat.trees import Table
 from .losses import Gap, Loss
-from .placement import MISFIT, WAS_LIVE, Aside
+from .placement import CUT, MISFIT, WAS_LIVE, Aside
 from .planning import Planned
 
 
@@ -74,7 +74,8 @@ class Lack:
                 if (key := index.row_key(entry)) is not None and self._is_missing(key):
                     known.setdefault(key, {}).update(self._named(index.columns_in(entry)))
         for key, row in self._partial.items():
-            if key is not None and self._is_missing(key):
+            unlisted = self._loss.indexed is not None and key not in known
+            if key is not None and self._is_missing(key) and not unlisted:
                 data, (cell,) = self._image.cells(row.ref)
                 whole, started = contents.what_is_left(self._image, cell, data, row.reason)
                 known[key] = dict(self._named(whole)) | known.get(key, {})
@@ -107,9 +108,9 @@ class Lack:
         return {self.table.key(self._image, c, data) for data, cells in found for c in cells}
 
     def _is_missing(self, key: Key) -> bool:
-        if key in self._partial and not self._exam.mixed:
-            return True
-        return (key in self._partial or self._loss.may_hold(key)) and key not in self._inserted
+        # What is carved from a torn page may be a copy of a row that is saved.
+        reached = key in self._partial and self._partial[key].reason != CUT
+        return (reached or self._loss.may_hold(key)) and key not in self._inserted
 
     def may_lack(self, given: Mapping[str, Any]) -> bool:
         table = self.table

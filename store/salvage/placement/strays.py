@@ -13,7 +13,7 @@ from ...fileformat.sectors import SECTOR, is_noise, is_wrecked
 from ...fileformat.trees import Tree
 from ..survey.examination import Examination
 from ..survey.identity import Rows
-from ..survey.survey import Hole, Scan, within
+from ..survey.scans import Hole, Scan, within
 
 
 @dataclass(slots=True, eq=False)

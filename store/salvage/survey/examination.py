@@ -15,8 +15,9 @@ from ...sql.donor import Donor
 from .alignment import store_as
 from .identity import Identity
 from .roots import find_other_orders, find_roots
+from .scans import Scan
 from .schema import Schema, find_schema, schema_table
-from .survey import Scan, Survey
+from .survey import Survey
 
 _ROUNDS = 3
 

@@ -13,7 +13,8 @@ from ...fileformat.trees import Table
 from .lookup import Lookup
 from .ownership import Likeness, by_index, by_looks, narrowed
 from .profile import Profile
-from .survey import Scan, Survey
+from .scans import Scan
+from .survey import Survey
 
 FEW_RIVALS = 20
 

@@ -11,9 +11,8 @@ from ...fileformat.image import Image
 from ...fileformat.pages import INDEX_INTERIOR, INDEX_LEAF, Cell, Node, parts_of
 from ...fileformat.records import Key, Value, decode
 from ...fileformat.trees import Index, Table
-from .survey import Scan, Survey
-
-_DEEPEST = 24
+from .scans import DEEPEST, Scan
+from .survey import Survey
 
 
 class _IndexPage:
@@ -87,7 +86,7 @@ class Lookup:
     def _search(self, index: Index, key: Key, rowid: int | None = None) -> bool | None:
         """Whether an entry starts with this key."""
         page, low, high = index.root, None, None
-        for _ in range(_DEEPEST):
+        for _ in range(DEEPEST):
             entries = self._index_page(index, page)
             if entries is None:
                 return None

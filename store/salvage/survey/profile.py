@@ -10,7 +10,7 @@ from ...fileformat.image import Image
 from ...fileformat.pages import Cell
 from ...fileformat.records import Text, decode
 from .ownership import UNKNOWN
-from .survey import Scan
+from .scans import Scan
 
 _SAMPLED_LEAVES = 120
 _FEWEST_ROWS = 4

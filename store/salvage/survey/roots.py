@@ -18,9 +18,10 @@ from ...sql.catalog import Catalog
 from .alignment import align
 from .identity import Rows, sample_under
 from .ownership import narrowed
+from .scans import DEEPEST
 from .survey import Survey
 
-_LEAVES_COMPARED, _WIDEST_ALIGNED, _DEEPEST = 12, 120, 24
+_LEAVES_COMPARED, _WIDEST_ALIGNED = 12, 120
 
 
 @dataclass(eq=False)
@@ -157,7 +158,7 @@ def _lists_rows(known: _Known, tree: Tree, top: _Top) -> bool | None:
 
 
 def _row_under(image: Image, page: int, rowid: Value) -> list[Value]:
-    for _ in range(_DEEPEST if isinstance(rowid, int) else 0):
+    for _ in range(DEEPEST if isinstance(rowid, int) else 0):
         data, node = image.node(page)
         if not node or not image.format.is_sound(page, data, node):
             break

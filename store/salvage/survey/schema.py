@@ -14,7 +14,8 @@ from ...fileformat.trees import Table
 from ...sql.catalog import Catalog, Entry
 from ...sql.donor import Donor
 from ...sql.integrity import undefined_full_text
-from .survey import Scan, Survey, within
+from .scans import Scan, within
+from .survey import Survey
 
 _TYPES = ("table", "index", "view", "trigger")
 _SHAPE = [TEXT, TEXT, TEXT, INTEGER | NULL, TEXT | NULL]

@@ -3,13 +3,9 @@
 from __future__ import annotations
 
 from array import array
-from bisect import bisect, bisect_left
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from copy import copy, deepcopy
-from dataclasses import dataclass, field, replace
+from copy import copy
 from itertools import pairwise
-from operator import attrgetter
 
 from ...fileformat import contents
 from ...fileformat.freelist import Freelist, pointer_maps
@@ -18,7 +14,6 @@ from ...fileformat.pages import (
     INDEX_INTERIOR,
     INDEX_LEAF,
     TABLE_LEAF,
-    Cell,
     Node,
     cell_ref,
     leaf_ref,
@@ -28,68 +23,9 @@ from ...fileformat.pages import (
 from ...fileformat.records import Key, varint
 from ...fileformat.trees import Table, Tree
 from ...progress import Progress, silent
+from .scans import DEEPEST, Hole, Scan, within
 
 OVERFLOW, RESERVED, _FIRST_TREE = 1, 2, 3
-_DEEPEST = 24
-
-
-@dataclass(slots=True, eq=False)
-class Hole:
-    position: int
-    """Where its rows would stand in the tree's content."""
-    low: Key
-    high: Key
-    page: int = 0
-    """What the parent points at."""
-    depth: int = 0
-    destroyed: bool = True
-    """False if that page is sound, but belongs elsewhere."""
-
-
-@dataclass(eq=False)
-class Scan:
-    tree: Tree
-    number: int
-    opaque: bool
-    """Its values are made anew or carried over, so their looks do not matter."""
-    content: array[int] = field(default_factory=lambda: array("Q"))
-    """The references of its leaves and single cells, in key order."""
-    holes: list[Hole] = field(default_factory=list)
-    rows: int = 0
-    leaf_depths: set[int] = field(default_factory=set)
-    loose: list[int] = field(default_factory=list)
-    """Leaves that their parent's keys do not pin down."""
-    rejected_cells: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
-    """By page and offset, why a cell of the content is to be set aside."""
-    suspects: list[tuple[Cell, contents.Looks]] = field(default_factory=list)
-    naturally_odd: Counter[int] = field(default_factory=Counter)
-    """How many rows show that the app stores odd values, by the mask of their classes."""
-
-    @property
-    def damaged(self) -> bool:
-        return bool(self.holes or self.rejected_cells)
-
-    def copy(self) -> Scan:
-        rejected, odd = deepcopy(self.rejected_cells), Counter(self.naturally_odd)
-        return replace(self, rejected_cells=rejected, suspects=self.suspects[:], naturally_odd=odd)
-
-    def holes_at(self, position: int) -> list[Hole]:
-        at = attrgetter("position")
-        return self.holes[
-            bisect_left(self.holes, position, key=at) : bisect(self.holes, position, key=at)
-        ]
-
-    def is_one_leaf(self, hole: Hole) -> bool:
-        """Whether the hole stands for a single leaf, and not for all that was under a page."""
-        return hole.depth > 0 and hole.depth >= max(self.leaf_depths, default=_DEEPEST)
-
-
-def within(tree: Tree, low: Key, first: Key, last: Key, high: Key) -> bool:
-    """A rowid tree's upper bound is one of its keys; an index's is a row of its own."""
-    if not tree.ordered:
-        return True
-    below_high = high is None or last < high or (tree.by_rowid and last == high)
-    return (low is None or low < first) and not last < first and below_high
 
 
 class Survey:
@@ -164,7 +100,7 @@ class Survey:
 
     def _count(self, scan: Scan, page: int, depth: int) -> None:
         data, node = self.image.node(page)
-        usable = node and node.kind in (INDEX_LEAF, INDEX_INTERIOR) and depth < _DEEPEST
+        usable = node and node.kind in (INDEX_LEAF, INDEX_INTERIOR) and depth < DEEPEST
         if node and usable and node.pointers and node.kind == INDEX_LEAF:
             cell = self.image.format.cell(page, data, node.pointers[0], node.kind)
             usable = cell is not None and scan.tree.fits(self.image.types(cell, data))
@@ -185,7 +121,7 @@ class Survey:
         tree = scan.tree
         data, node = self.image.node(page)
         accepted = False
-        if node and depth < _DEEPEST and (page == 1) == (depth == 0 and tree.root == 1):
+        if node and depth < DEEPEST and (page == 1) == (depth == 0 and tree.root == 1):
             if node.kind == tree.leaf_kind:
                 accepted = self._leaf(scan, page, data, node, low, high, depth)
             elif node.kind == tree.interior_kind:
@@ -335,20 +271,22 @@ class Survey:
                 scan.suspects.append((cell, looks))
             if looks.natural:
                 scan.naturally_odd[looks.natural] += 1
-            taken = [*filter(self.owners.__getitem__, pages)]
-            if fault:
+            if fault := fault or self._claim_chain(scan, cell_ref(page, start, kind), pages):
                 scan.rejected_cells[page][start] = fault
-            elif taken:
-                scan.rejected_cells[page][start] = contents.SHARED_CHAIN
-                if self.scan_of(page) is scan and self.owners[taken[0]] == OVERFLOW:
-                    self._reject_chain_owner(taken[0])
             elif pages:
                 spills.append(cell.local_end)
-                ref = cell_ref(page, start, kind)
-                for more in pages:
-                    self.owners[more], self._chain_cells[more] = OVERFLOW, ref
         if spills:
             self.spills[page] = (*self.spills.get(page, ()), *spills)
+
+    def _claim_chain(self, scan: Scan, ref: int, pages: tuple[int, ...]) -> str:
+        """Returns the fault, if another row or tree has one of the pages."""
+        for taken in filter(self.owners.__getitem__, pages):
+            if self.scan_of(ref >> 20) is scan and self.owners[taken] == OVERFLOW:
+                self._reject_chain_owner(taken)
+            return contents.SHARED_CHAIN
+        for page in pages:
+            self.owners[page], self._chain_cells[page] = OVERFLOW, ref
+        return ""
 
     def _reject_chain_owner(self, overflow_page: int) -> None:
         page, start, _ = parts_of(self._chain_cells[overflow_page])

@@ -8,7 +8,7 @@ from storemend.store.salvage.placement.fates import Facts, Fate, Held, fate_of
 from storemend.store.salvage.placement.liveness import continuing, is_live
 from storemend.store.salvage.placement.losses import rows_lost
 from storemend.store.salvage.survey.ownership import UNKNOWN, Likeness, by_index, by_looks
-from storemend.store.salvage.survey.survey import Hole
+from storemend.store.salvage.survey.scans import Hole
 
 FACTS = ("not_freed", "parent_agrees", "fills_hole", "in_hole", "displaced", "foreign")
 

@@ -69,6 +69,15 @@ def test_a_row_with_a_torn_chain_keeps_its_other_columns_and_the_start_of_its_te
         assert set(remnant.cut["body"]) == {"é"} and 2000 < len(remnant.cut["body"]) < 9000
 
 
+def test_the_rows_that_an_old_leaf_lacks_are_told_by_its_index(tmp_path):
+    store = make(tmp_path / "store.db", TALK.format("") + FILL)
+    leaf = Truth(store).trees["talk"].leaves[-1]
+    old = store.read_bytes()[(leaf - 1) * 4096 :][:4096]
+    make(store, "INSERT INTO talk VALUES ('last', 'c', 901, 'words')")
+    (remnant,) = remnants(overwrite(store, (leaf - 1) * 4096, old))
+    assert remnant == (901, {"id": "last", "chat": "c", "at": 901}, {})
+
+
 @pytest.mark.parametrize("short_by", [1, 5, 300, 700])
 def test_what_the_end_of_a_file_cuts_off_is_never_called_whole(tmp_path, short_by):
     row = "INSERT INTO t VALUES (printf('%.*c', 900, 'x'), 1790000000123)"
@@ -114,6 +123,14 @@ def test_backups_fill_newest_first_by_name_and_bring_no_deleted_row_back(tmp_pat
     (tmp_path / "junk").write_text("no database" * 99)
     assert remnants(store, fill_from=[tmp_path / "junk", newer, older], lenient=True) == []
     assert all_rows(tmp_path / "out") == rows
+
+
+def test_a_damaged_snapshot_gives_the_rows_that_it_still_has(tmp_path):
+    store = make(tmp_path / "store.db", TALK.format("") + FILL)
+    snapshot, leaves = shutil.copy(store, tmp_path / "old.db"), Truth(store).trees["talk"].leaves
+    zero_pages(snapshot, leaves[3:4]), zero_pages(store, [leaves[3], leaves[9]])
+    (table,) = salvage(store, fill_from=[snapshot]).tables
+    assert 0 < table.filled_from_backup < table.lost
 
 
 def test_the_children_of_a_deleted_parent_are_not_filled_in(tmp_path):
