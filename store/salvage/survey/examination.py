@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
@@ -37,6 +38,13 @@ class Examination:
     """Tables that a whole index contradicts."""
     mixed: bool = False
     """Whether its pages are of different ages, as after a copy made while the app wrote."""
+    overhang: frozenset[int] = frozenset()
+    """Sound pages past the header's count, which may be only what a VACUUM left."""
+
+    def with_overhang(self, *, live: bool) -> Examination:
+        freelist = copy(self.freelist)
+        freelist.pages = freelist.pages if live else freelist.pages | self.overhang
+        return replace(self, freelist=freelist, stale_freelist=live, overhang=frozenset())
 
     @cached_property
     def scans(self) -> list[Scan]:
@@ -128,8 +136,11 @@ def _examine(
         image, schema, freelist, survey, identity, by_order, _is_stale(survey, freelist)
     )
     out_of_step = frozenset(t for t in schema.catalog.tables if _is_out_of_step(exam, t))
-    mixed = exam.stale_freelist or bool(out_of_step) or exam.leaks
-    return replace(exam, out_of_step=out_of_step, mixed=mixed)
+    overhang = _overhang(survey)
+    stale = exam.stale_freelist or bool(overhang and (out_of_step or exam.disagrees))
+    mixed = stale or bool(out_of_step or overhang) or exam.leaks
+    exam = replace(exam, stale_freelist=stale, out_of_step=out_of_step, mixed=mixed)
+    return exam if stale else replace(exam, overhang=overhang)
 
 
 def _is_out_of_step(exam: Examination, table: Table) -> bool:
@@ -138,14 +149,23 @@ def _is_out_of_step(exam: Examination, table: Table) -> bool:
 
 
 def _is_stale(survey: Survey, freelist: Freelist) -> bool:
-    """Damage destroys pages. It does not put free ones to use, or add any past the end."""
+    """Damage destroys pages. It does not put free ones to use, or any past the header's count."""
     image, header = survey.image, survey.image.header
-    if not header.back_sound:
-        return False
-    in_use = (page for page in freelist.pages if page <= image.page_count and survey.owners[page])
-    beyond = (page for page in survey.unclaimed() if page > header.page_count)
-    nodes = ((page, *image.node(page)) for page in (freelist.broken_at, *beyond))
-    return any(in_use) or any(n and image.format.is_sound(p, data, n) for p, data, n in nodes)
+    free = (page for page in freelist.pages if page <= image.page_count)
+    in_use = any(survey.owners[page] for page in free) or _is_sound(image, freelist.broken_at)
+    outgrown = any(map(survey.scan_of, range(header.page_count + 1, image.page_count + 1)))
+    return header.back_sound and (in_use or (outgrown and bool(_overhang(survey))))
+
+
+def _overhang(survey: Survey) -> frozenset[int]:
+    header = survey.image.header
+    beyond = (page for page in survey.unclaimed() if header.back_sound and page > header.page_count)
+    return frozenset(page for page in beyond if _is_sound(survey.image, page))
+
+
+def _is_sound(image: Image, page: int) -> bool:
+    data, node = image.node(page)
+    return node is not None and image.format.is_sound(page, data, node)
 
 
 def _newer_than_the_store(survey: Survey, explained: set[int]) -> list[Scan]:

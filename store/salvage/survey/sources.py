@@ -20,6 +20,7 @@ from ...progress import Progress
 from ...sql.donor import Donor
 from ...sql.integrity import DAMAGE, PROBLEMS_KEPT, run_check
 from ...sql.reading import reading
+from ...sql.wal_guard import hidden_history
 from ...text import counted
 from . import lineage
 from .examination import Examination, examine
@@ -81,6 +82,8 @@ def open_source(
         if not source.exam and (plain.recognised or plain.header.back_sound):
             source.exam = look(plain)
         look.cache_clear()
+        if source.exam and source.exam.overhang:
+            source.exam = source.exam.with_overhang(live=bool(hidden_history(files)))
         if source.exam and source.exam.whole and not source.wal_left_out:
             source.exam = _with_indexes_compared(source.exam, files, progress)
         yield source

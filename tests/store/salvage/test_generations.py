@@ -48,6 +48,17 @@ def test_rows_beyond_an_old_front_come_back(counted):
     assert "different ages" in report.notes[0]
 
 
+def test_what_a_vacuum_left_past_the_end_neither_replaces_a_row_nor_comes_back():
+    before = chat(Path("store.db"), 600).read_bytes()
+    changes = (
+        "DELETE FROM messages WHERE id % 2 OR id > 560; UPDATE messages SET body = 'new ' || body"
+    )
+    left = said(store := make("store.db", f"{changes}; VACUUM"))
+    store.write_bytes(store.read_bytes() + before[store.stat().st_size :])
+    salvage_store(store, output="out")
+    assert said("out") == left
+
+
 def test_a_leaf_that_went_back_is_a_loss_that_its_index_counts():
     store = chat(Path("store.db"), 101)
     leaf = Truth(store).trees["messages"].leaves[-1]
