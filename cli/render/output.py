@@ -15,6 +15,7 @@ from typing import Any
 
 import click
 
+from ...store.fs import system
 from ...store.progress import Progress, silent
 from ...store.text import printable
 
@@ -44,6 +45,7 @@ def _echo(line: str, *, err: bool = False) -> None:
         click.echo(line, err=err)
     except OSError as error:
         if error.errno == errno.EINVAL:  # How Windows reports a closed pipe.
+            os.dup2(system.open_file(Path(os.devnull), os.O_WRONLY), 2 if err else 1)
             raise BrokenPipeError(errno.EPIPE, os.strerror(errno.EPIPE)) from None
         raise
 

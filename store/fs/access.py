@@ -23,7 +23,7 @@ def _barrier(barred: list[Path], condition: str) -> StoremendError | None:
 
 
 def _lacking(paths: Iterable[Path], right: int) -> list[Path]:
-    return [path for path in paths if os.path.exists(path) and not os.access(path, right)]
+    return [path for path in paths if not os.access(path, right) and os.access(path, os.F_OK)]
 
 
 def barrier_to_reading(store: FileSet) -> StoremendError | None:

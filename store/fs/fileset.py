@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
 from ..text import command
+from . import system
 from .names import SIDECARS, parse
 
 ENDINGS = ("", *SIDECARS)
@@ -67,7 +69,7 @@ class FileSet(NamedTuple):
         return [self.member(ending) for ending in ENDINGS]
 
     def present(self) -> list[Path]:
-        return [path for path in self.names() if os.path.lexists(path)]
+        return [path for path in self.names() if is_there(path)]
 
     def sidecars(self) -> list[Path]:
         return [path for path in self.present() if path != self.main]
@@ -80,15 +82,21 @@ class FileSet(NamedTuple):
         marks: list[object] = []
         for path in (self.main, self.wal, self.journal):
             try:
-                status = path.stat()
+                status = system.status(path)
                 marks.append((status.st_ino, status.st_size, status.st_mtime_ns))
             except FileNotFoundError:
                 marks.append(None)
         return marks
 
 
+def is_there(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        return bool(system.status(path, follow_symlinks=False))
+    return False
+
+
 def size_of(path: Path) -> int:
     try:
-        return path.stat().st_size
+        return system.status(path).st_size
     except FileNotFoundError:
         return 0

@@ -29,7 +29,7 @@ OWN_GROUP: dict[str, Any] = {"process_group": 0}
 _NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "afp", "9p", "fuse.sshfs", "ceph", "glusterfs")
 
 read_at, open_file, user_id, set_owner = os.pread, os.open, os.geteuid, os.chown
-replace, delete = os.replace, os.unlink
+replace, delete, status = os.replace, os.unlink, os.stat
 
 
 def flush(path: Path) -> None:

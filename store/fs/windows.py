@@ -13,13 +13,14 @@ import msvcrt
 import os
 import re
 import signal
+import stat
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from ctypes import byref
-from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR, LPVOID, UINT, WCHAR
+from ctypes.wintypes import BOOL, DWORD, HANDLE, LPCWSTR, LPVOID, UINT, WCHAR, WIN32_FIND_DATAW
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -53,6 +54,8 @@ _close = _declared("CloseHandle", BOOL, HANDLE)
 _move = _declared("MoveFileExW", BOOL, LPCWSTR, LPCWSTR, DWORD)
 _lock = _declared("LockFileEx", BOOL, HANDLE, DWORD, DWORD, DWORD, DWORD, LPVOID)
 _unlock = _declared("UnlockFileEx", BOOL, HANDLE, DWORD, DWORD, DWORD, LPVOID)
+_find = _declared("FindFirstFileW", HANDLE, LPCWSTR, LPVOID)
+_end_finding = _declared("FindClose", BOOL, HANDLE)
 _drive_type = _declared("GetDriveTypeW", UINT, LPCWSTR)
 _volume = _declared(
     "GetVolumeInformationW", BOOL, LPCWSTR, LPVOID, DWORD, LPVOID, LPVOID, LPVOID, LPVOID, DWORD
@@ -101,6 +104,24 @@ def _long(path: Path) -> str:
 def _identity(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino
+
+
+def status(path: Path, *, follow_symlinks: bool = True) -> os.stat_result:
+    """`os.stat` opens the file, which would put off a writer's deletion of its journal.
+
+    That deletion is the commit, so a journal is looked up in its folder instead.
+    """
+    if not path.name.endswith("-journal"):
+        return os.stat(path, follow_symlinks=follow_symlinks)
+    entry = WIN32_FIND_DATAW()
+    if (search := _find(_long(path), byref(entry))) == HANDLE(-1).value:
+        raise _failure(path)
+    _end_finding(search)
+    kind = stat.S_IFDIR if entry.dwFileAttributes & stat.FILE_ATTRIBUTE_DIRECTORY else stat.S_IFREG
+    size, written = entry.nFileSizeHigh << 32 | entry.nFileSizeLow, entry.ftLastWriteTime
+    since_1970 = (written.dwHighDateTime << 32 | written.dwLowDateTime) * 100 - 11644473600 * 10**9
+    fields = (kind, 0, 0, 1, 0, 0, size, 0, since_1970 // 10**9, 0)
+    return os.stat_result(fields, {"st_mtime_ns": since_1970})
 
 
 def open_file(path: Path, flags: int, mode: int = 0o777) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import stat
 import time
 from collections.abc import Iterator
@@ -45,7 +44,7 @@ def require_plain_files(files: FileSet) -> None:
 def _is_plain_or_gone(path: Path) -> bool:
     """One look, for an app's sidecars come and go."""
     try:
-        return stat.S_ISREG(os.stat(path).st_mode)
+        return stat.S_ISREG(system.status(path).st_mode)
     except OSError:
         return True
 

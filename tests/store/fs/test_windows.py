@@ -12,9 +12,11 @@ from storemend.store import StoreBusyError, check_store, list_backups
 from storemend.store.errors import explain
 from storemend.store.fs import files, system
 from storemend.store.fs.copies import chunks
+from storemend.store.fs.fileset import FileSet
+from storemend.store.sql.reading import has_hot_journal
 from storemend.store.text import command
 from tests.odd_stores import chat, said
-from tests.stores import app_running, make, ruin_header
+from tests.stores import app_running, make, query, ruin_header
 from tests.support import WINDOWS, next_action, paste, storemend
 
 pytestmark = pytest.mark.skipif(not WINDOWS, reason="needs Windows")
@@ -80,6 +82,15 @@ def test_our_lock_keeps_an_app_out_and_lets_us_rename():
         files.move(store, Path("t.db"))
         assert app.returncode and not system.processes_using([Path("t.db")])
     assert check_store("t.db").state == "healthy"
+
+
+def test_looking_at_a_store_without_pause_costs_its_writer_no_commit():
+    store = make("s.db", "CREATE TABLE t(a)")
+    writing = "for n in range(300): db.execute('INSERT INTO t VALUES (?)', (n,))"
+    with app_running(store, "PRAGMA synchronous=OFF", writing) as app:
+        while app.poll() is None:
+            FileSet(store).size(), FileSet(store).present(), has_hot_journal(FileSet(store))
+    assert app.returncode == 0 and query(store, "SELECT count(*) FROM t") == [(300,)]
 
 
 def test_a_folder_is_held_once_and_freed_with_its_holder():
