@@ -36,7 +36,12 @@ def command(
     tables: tuple[tuple[str, str], ...],
     as_json: bool,
 ) -> None:
-    """Add the rows that a salvage set aside. Some may be ones that you deleted."""
+    """Add the rows that a salvage set aside. Some may be ones that you deleted.
+
+    \b
+    Examples:
+      storemend bring-back saved.db.aside --into saved.db --dry-run
+    """
     with progress() as show:
         choice = Choice(partial, dict(tables))
         done = bring_back(aside, into=into, choice=choice, dry_run=dry_run, progress=show)

@@ -37,7 +37,7 @@ _KINDS = {
 }
 
 
-@click.command("clean", short_help="List what repairs have left on the disk, and free the room.")
+@click.command("clean", short_help="List what repairs have left, and free the room.")
 @click.argument("paths", nargs=-1, type=PATH, metavar="[STORE or FILE...]")
 @app_option("Only beside this app's stores.")
 @click.option(

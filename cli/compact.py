@@ -16,7 +16,12 @@ from .render.output import PATH, emit_report, json_option, progress, say, shown
 @click.option("--force", is_flag=True, help="Even if that discards rows which SQLite cannot see.")
 @json_option
 def command(path: Path, force: bool, as_json: bool) -> None:
-    """Give back the space that a healthy store no longer uses."""
+    """Give back the space that a healthy store no longer uses.
+
+    \b
+    Examples:
+      storemend compact ~/.hermes/state.db
+    """
     with progress() as show:
         done = store.compact_store(path, force=force, progress=show)
     if as_json:

@@ -66,10 +66,15 @@ def command(
     output: Path | None,
     as_json: bool,
 ) -> None:
-    """Check stores, and with --repair mend them.
+    """Say what is wrong. Without --repair, nothing is changed.
 
     With no STORE, checks those of all known apps. A folder is searched for SQLite files.
     Exits 0 when every check passes, and otherwise 1.
+
+    \b
+    Examples:
+      storemend doctor
+      storemend doctor --deep --app hermes
     """
     if lint and (repair or reinstate or mode not in (None, "inspect", "dry-run", "validate")):
         raise click.UsageError("--lint changes nothing, so it cannot go with a flag that does.")

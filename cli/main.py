@@ -23,7 +23,7 @@ _SECTIONS = {
 COMMANDS = tuple(name for names in _SECTIONS.values() for name in names)
 _EXAMPLES = """\b
 Examples:
-  storemend repair                 my app will not start, or its history is gone
+  storemend repair                 my app will not start, or is empty
   storemend history list           is my conversation still there?
   storemend backup schedule        never again
 """

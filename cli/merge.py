@@ -11,8 +11,8 @@ from ..store.text import counted
 from .render.output import PATH, emit_report, heading, json_option, progress, say, shown, table
 
 
-@click.command("merge")
-@click.argument("salvaged", type=PATH)
+@click.command("merge", short_help="Add an old store's or a backup's history to a store.")
+@click.argument("salvaged", metavar="SOURCE", type=PATH)
 @click.option("--into", required=True, type=PATH, metavar="STORE", help="The app's new store.")
 @click.option("--dry-run", is_flag=True, help="Say what would be added, and change nothing.")
 @click.option("--keep-new", is_flag=True, help="Where both have a key, keep the store's row.")
@@ -30,7 +30,15 @@ def command(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Add salvaged history to the store that the app has made since."""
+    """Add the history that STORE lacks.
+
+    SOURCE is a store, healthy or damaged, or one of storemend's backups.
+
+    \b
+    Examples:
+      storemend merge old.db --into ~/.hermes/state.db
+      storemend merge old.db --into ~/.hermes/state.db --conversation 2026
+    """
     with progress() as show:
         done = store.merge_stores(
             salvaged,

@@ -27,6 +27,10 @@ def report(done: store.Repair, as_json: bool) -> None:
 def command(path: Path, as_json: bool) -> None:
     """Put a repair's salvage in STORE's place.
 
-    A store that the app has made since is moved aside, and can then be merged.
+    A store that the app has made since is renamed, and can then be merged.
+
+    \b
+    Examples:
+      storemend reinstate ~/.hermes/state.db
     """
     report(store.reinstate_salvage(path), as_json)

@@ -14,7 +14,7 @@ from .render.output import PATH, emit_report, heading, json_option, progress, sa
 from .render.salvage_report import show_salvage
 
 
-@click.command("salvage")
+@click.command("salvage", short_help="Save every surviving row to a new database.")
 @click.argument("path", metavar="STORE", type=PATH)
 @click.option("-o", "--output", required=True, type=PATH, metavar="OUT", help="A new file.")
 @click.option(
@@ -46,7 +46,12 @@ def command(
     wal: WalChoice,
     as_json: bool,
 ) -> None:
-    """Save every surviving row to a new database, and leave STORE as it is."""
+    """Save every surviving row to a new database, and leave STORE as it is.
+
+    \b
+    Examples:
+      storemend salvage state.db -o saved.db
+    """
     with progress() as show:
         report = store.salvage_store(
             path,

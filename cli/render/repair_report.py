@@ -109,7 +109,10 @@ def _fate(affected: Affected, floor: bool) -> str:
 
 def _files(outcome: Outcome) -> list[str]:
     kept = [f"Your file is kept as it was: {shown(path)}" for path in outcome.quarantined[:1]]
-    return kept + [f"Scraps that fit nowhere are in {shown(path)}" for path in outcome.aside]
+    for path in outcome.aside:
+        listing = command("storemend", "bring-back", path, "--into", outcome.path, "--dry-run")
+        kept.append(f"Scraps that the app cannot use are kept too. To list them: {listing}")
+    return kept
 
 
 def _close(outcomes: list[Outcome], dry_run: bool) -> None:

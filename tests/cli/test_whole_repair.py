@@ -339,3 +339,12 @@ def test_what_else_keeps_an_app_from_its_history_is_named_with_the_way_on(home):
     for line in (line for line in result.out.splitlines() if "storemend " in line):
         assert paste(line).code == 0
     assert HERMES.shown(store) == before and storemend("repair").code == 0
+
+
+def test_the_command_for_the_scraps_lists_them_and_changes_nothing(home):
+    store = MODELS["opencode"].build(home, talks())
+    spoil(store, "torn-heads", "noise")
+    (line,) = [line for line in storemend("repair").out.splitlines() if "bring-back" in line]
+    before = contents(store.parent)
+    pasted = paste(line)
+    assert pasted.code == 0 and "part" in pasted.out and contents(store.parent) == before
