@@ -14,6 +14,8 @@ from storemend import store as library
 from storemend.cli.main import main
 from storemend.store.apps.known import APPS
 from storemend.store.merge.merging import MergedTable
+from storemend.store.repair.cleaning import Leftover
+from storemend.store.repair.outcome import Affected, Outcome
 from storemend.store.salvage import salvage_report
 from tests.stores import realistic, ruin_header, spoil
 from tests.support import STOREMEND
@@ -44,11 +46,14 @@ def test_every_command_and_option_is_documented(path, command):
 
 
 def test_every_app_and_json_field_is_documented():
-    assert [app for app in APPS if f"`{app}`" not in PAGES["commands.md"]] == []
+    assert [app for app in APPS if f"`{app}`" not in PAGES["apps.md"]] == []
     reports = [getattr(library, name) for name in ("Repair", "Merge", "Compaction", "Restoration")]
     reports += [
         library.Backup,
         MergedTable,
+        Outcome,
+        Affected,
+        Leftover,
         *filter(dataclasses.is_dataclass, vars(salvage_report).values()),
     ]
     fields = {field.name for report in reports for field in dataclasses.fields(report)}
@@ -56,7 +61,7 @@ def test_every_app_and_json_field_is_documented():
 
 
 @pytest.mark.posix
-@pytest.mark.parametrize("example", examples("sh", "corrupt-store.md", "commands.md"))
+@pytest.mark.parametrize("example", examples("sh", "corrupt-store.md", "history.md", "commands.md"))
 def test_shell_examples_run(home, example):
     spoil(realistic(home / ".hermes/state.db", sessions=60), "header-overwritten", "torn-heads")
     ruin_header(realistic(home / ".bonsai/bonsai.db.corrupt-1"))
@@ -66,9 +71,11 @@ def test_shell_examples_run(home, example):
 
 
 def test_library_examples_run():
-    check, migrate, plug_in = examples("python", "library.md")
+    check, migrate, read, plug_in = examples("python", "library.md")
     store = realistic(Path("sessions.db"))
-    subprocess.run([sys.executable, "-c", f"{migrate}\n{plug_in}\nsandbox().summary"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", f"{migrate}\n{read}\n{plug_in}\nsandbox().summary"], check=True
+    )
     assert library.list_backups(store)
     ruin_header(store)
     said = subprocess.run([sys.executable, "-c", check], capture_output=True, text=True).stderr
@@ -79,5 +86,12 @@ def test_library_examples_run():
 def test_links_lead_somewhere(page):
     folder = ROOT if page == "README.md" else ROOT / "docs"
     for target, anchor in re.findall(r"\]\(([\w/.-]+\.md)#?([\w-]*)\)", PAGES[page]):
-        text = (folder / target).read_text().lower()
+        text = (folder / target).read_text().lower().replace("-", " ")
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in text
+
+
+def test_the_files_that_the_architecture_names_exist():
+    files = {path.as_posix() for path in ROOT.glob("[a-z]*/**/*")}
+    named = re.findall(r"`([\w/]+(?:\.py|/))`", PAGES["architecture.md"])
+    files |= {path.as_posix() for path in ROOT.iterdir()}
+    assert [n for n in named if not any(f.endswith(f"/{n.rstrip('/')}") for f in files)] == []
