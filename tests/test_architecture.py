@@ -57,7 +57,7 @@ OF_ONE_SYSTEM = re.compile(
 def imports_of(path):
     """The top-level name of each import; ours are relative, and are given as `storemend.x`."""
     package = ["storemend", *path.relative_to(ROOT).parent.parts]
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -141,7 +141,7 @@ def test_only_the_cli_prints_prompts_or_exits(package):
     calls = {
         (path.name, ast.unparse(node.func))
         for path in (ROOT / package).rglob("*.py")
-        for node in ast.walk(ast.parse(path.read_text()))
+        for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Call)
     }
     assert not {call for call in calls if call[1] in ("print", "input", "sys.exit")}
@@ -150,7 +150,7 @@ def test_only_the_cli_prints_prompts_or_exits(package):
 @pytest.mark.parametrize("package", ["store", "sessionsqlite", "recovery"])
 def test_every_public_name_exists_and_is_documented(package):
     module = import_module(f"storemend.{package}")
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    manual = "".join(page.read_text("utf-8") for page in (ROOT / "docs").glob("*.md"))
     assert [n for n in module.__all__ if not hasattr(module, n) or f"`{n}" not in manual] == []
 
 

@@ -21,7 +21,9 @@ from tests.stores import realistic, ruin_header, spoil
 from tests.support import STOREMEND
 
 ROOT = Path(__file__).parent.parent
-PAGES = {page.name: page.read_text() for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+PAGES = {
+    page.name: page.read_text("utf-8") for page in (ROOT / "README.md", *ROOT.glob("docs/*.md"))
+}
 
 
 def examples(language, *pages):

@@ -212,7 +212,7 @@ def test_a_host_that_has_the_store_open_can_read_it_and_errors_are_ours():
     host = apsw.Connection(str(make("host.db", STORES["goose"])))
     assert [talk.id for talk in read_conversations("host.db")] == ["c"]
     host.close()
-    with pytest.raises(StoremendError, match="No such file"):
+    with pytest.raises(StoremendError, match="absent: "):
         list(read_conversations("absent"))
 
 

@@ -15,8 +15,9 @@ import pytest
 
 from storemend.store import list_backups
 from storemend.store.fs import system
+from tests.faults import assert_durable_order, steps_of, with_fault
 from tests.odd_stores import chat
-from tests.support import paste, storemend
+from tests.support import STOREMEND, contents, paste, storemend
 
 pytestmark = pytest.mark.posix
 ANALYZE = shutil.which("systemd-analyze")
@@ -151,3 +152,25 @@ def test_a_name_with_a_line_break_adds_no_line_to_a_scheduler(having):
     programs = having("linux", "crontab")
     assert storemend("backup", "schedule", "--to", "a\n* * * * * x").code == 1
     assert not (programs / "crontab.kept").exists()
+
+
+@pytest.mark.parametrize("fault", ["kill", "ENOSPC"])
+def test_a_fault_at_any_step_of_setting_it_up_is_mended_by_the_next_run(home, having, fault):
+    having("linux", "systemctl")
+    assert_durable_order(steps := steps_of("backup", "schedule"))
+    units = contents(home / ".config")
+    for number, step in enumerate(steps):
+        shutil.rmtree(home / ".config")
+        with_fault(number, fault, "backup", "schedule")
+        assert storemend("backup", "schedule").code == 0, step
+        assert contents(home / ".config") == units, step
+
+
+def test_the_guides_examples_run(home, having, monkeypatch):
+    guide, bash = Path(__file__).parents[3] / "docs/backups.md", shutil.which("bash")
+    having(system.NAME, "systemctl", "launchctl")
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{Path(STOREMEND).parent}")
+    chat(home / ".hermes/state.db")
+    for example in re.findall(r"```sh\n(.*?)```", guide.read_text("utf-8"), re.S):
+        subprocess.run([bash, "-ec", example], check=True)
+    assert len(list_backups()) == 2 and list_backups(folder="other-disk/backups")
