@@ -8,7 +8,6 @@ from pathlib import Path
 
 import click
 
-from ..store.apps import discovery as apps
 from ..store.apps.known import APPS
 from ..store.apps.places import folders_of
 from ..store.apps.services import Services
@@ -18,6 +17,7 @@ from ..store.doctor.backup_checks import left_only_in_backups
 from ..store.doctor.host_checks import host_checks
 from ..store.progress import Progress
 from ..store.text import counted
+from ..store.transcripts import finding
 from . import session_sqlite
 from .render import doctor_report
 from .render.output import PATH, app_option, json_option, progress, say
@@ -27,7 +27,7 @@ from .restart import restart_option, services_for
 @click.command("doctor")
 @click.argument("paths", nargs=-1, type=PATH, metavar="[STORE...]")
 @app_option("Only this app's stores, such as hermes or codex.")
-@click.option("--deep", is_flag=True, help="Also compare indexes, full text and foreign keys.")
+@click.option("--deep", is_flag=True, help="Also compare indexes, and read every transcript.")
 @click.option("--repair", "--fix", "repair", is_flag=True, help="Quarantine and salvage.")
 @click.option("--reinstate", is_flag=True, help="With --repair: put the salvage in place at once.")
 @click.option(
@@ -68,7 +68,7 @@ def command(
 ) -> None:
     """Say what is wrong. Without --repair, nothing is changed.
 
-    With no STORE, checks those of all known apps. A folder is searched for SQLite files.
+    With no STORE, checks the stores and transcripts of all known apps. A folder is searched.
     Exits 0 when every check passes, and otherwise 1.
 
     \b
@@ -91,7 +91,7 @@ def command(
         raise click.UsageError("That option needs --session-sqlite MODE.")
 
     with services_for(restart, changes=repair) as services, progress() as show:
-        stores = apps.chosen(paths, app_names)
+        stores, transcripts = finding.with_stores(paths, app_names)
         stores += [] if paths else left_only_in_backups(stores, app_names)
         checks = []
         for found, diagnosis in zip(stores, doctor.diagnose_all(stores, deep, show), strict=True):
@@ -101,6 +101,7 @@ def command(
                 )
             else:
                 checks += doctor.checks_of(found, diagnosis)
+        checks += _transcript_checks(transcripts, deep, repair, show, services)
         checks = checks or [doctor.none_found(bool(paths), repair)]
         if "openclaw" in app_names or not (paths or app_names):
             checks += _openclaw_checks(repair, show, services)
@@ -114,6 +115,16 @@ def command(
         say(f"storemend: {failed} of {counted(len(checks), 'doctor check')} failed", err=True)
         sys.exit(1)
     sys.exit(0 if services.ok else 1)
+
+
+def _transcript_checks(
+    found: list[finding.Transcript], deep: bool, fix: bool, show: Progress, services: Services
+) -> list[Check]:
+    if not found:
+        return []
+    from ..store.doctor.transcript_checks import repaired, transcript_checks
+
+    return repaired(found, show, services) if fix else transcript_checks(found, deep, show)
 
 
 def _openclaw_checks(fix: bool, show: Progress, services: Services) -> list[Check]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,7 +11,6 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..store.apps import discovery
 from ..store.apps.discovery import Found
 from ..store.apps.known import APPS
 from ..store.apps.places import folders_of
@@ -19,11 +19,13 @@ from ..store.checks import Check
 from ..store.errors import NoSpaceError, StoremendError
 from ..store.fs.fileset import FileSet
 from ..store.progress import Progress
+from ..store.transcripts import finding
 from .logs import is_verbose, only_looking
 from .render.output import PATH, app_option, json_option, progress
 from .restart import restart_option, services_for
 
 if TYPE_CHECKING:
+    from ..store.repair.last_run import Run
     from ..store.repair.outcome import Outcome
     from ..store.repair.whole import Wishes
 
@@ -57,7 +59,7 @@ def command(
     restart: bool,
     as_json: bool,
 ) -> None:
-    """Mend damaged stores, and merge the history that an app left behind when it started afresh.
+    """Mend damaged stores and transcripts, and merge history that an app has left behind.
 
     With no STORE, it looks at all known apps. Quit the app first. Your files are kept as they
     were under new names, and `storemend undo` reverses it all.
@@ -72,7 +74,7 @@ def command(
     from ..store.repair.whole import Wishes
     from .render import repair_report
 
-    stores = discovery.chosen(paths, app_names)
+    stores, transcripts = finding.with_stores(paths, app_names)
     if sources and len(stores) != 1:
         raise click.UsageError("--from needs one STORE to add to.")
     if dry_run:
@@ -81,6 +83,7 @@ def command(
     wishes = Wishes(dry_run, [source.absolute() for source in sources], to, run)
     with services_for(restart, changes=not dry_run) as services, progress() as show:
         outcomes = [_repair(found, wishes, show, services) for found in stores]
+        outcomes += _repair_transcripts([] if sources else transcripts, run, show, services)
     if "openclaw" in app_names or not (paths or app_names):
         outcomes += _openclaw_settings()
     if run:
@@ -115,6 +118,22 @@ def _repair(found: Found, wishes: Wishes, show: Progress, services: Services) ->
         checks = checks_of(found, Diagnosis(found.path, outcome.state, ""))
         return _unless_one_fails(outcome, checks)
     return outcome
+
+
+def _repair_transcripts(
+    found: Sequence[finding.Transcript], run: Run | None, show: Progress, services: Services
+) -> list[Outcome]:
+    """With one outcome for all that are healthy of each app."""
+    if not found:
+        return []
+    from ..store.repair.outcome import Outcome
+    from ..store.repair.transcripts import repair_transcripts
+
+    outcomes, findings = repair_transcripts(found, run, show, services)
+    for app, number in findings.healthy.items():
+        place = Path(os.path.commonpath([each.path for each in found if each.app == app]))
+        outcomes.append(Outcome(place, app, "healthy", "nothing to repair", conversations=number))
+    return outcomes
 
 
 def _unless_one_fails(outcome: Outcome, checks: Sequence[Check]) -> Outcome:

@@ -25,6 +25,7 @@ ORDER = {
         "conversations",
         "apps",
         "custody",
+        "transcripts",
         "backup",
         "salvage",
         "history",

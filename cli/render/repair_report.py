@@ -126,4 +126,5 @@ def _close(outcomes: list[Outcome], dry_run: bool) -> None:
     say("  To be safe from now on:      storemend backup schedule")
     if names:
         say()
-        say(f"  Start {' and '.join(dict.fromkeys(names))}.")
+        *others, last = dict.fromkeys(names)
+        say(f"  Start {', '.join(others)}{' and ' * bool(others)}{last}.")

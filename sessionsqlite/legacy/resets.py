@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from ...store.jsonl.jsontext import Object, name_in, object_in
+from ...store.jsonl.relinking import Chain
 from .entries import part
-from .relinking import Chain, Rows
+from .relinking import Rows
 
 _CARRIED_ROLES = ("user", "assistant", "toolResult")
 

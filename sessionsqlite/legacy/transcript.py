@@ -23,6 +23,7 @@ from ...store.jsonl.jsontext import (
     name_in,
 )
 from ...store.jsonl.records import Damage, Record
+from ...store.jsonl.relinking import links_of
 
 LEGACY_VERSION = 3
 DAMAGE = {
@@ -73,12 +74,6 @@ def new_header(session_id: str, at: int) -> str:
 def derived_id(original: str, text: str) -> str:
     """A second id for different content under the same one."""
     return f"{original}-{_digest(text)[:8]}"
-
-
-def links_of(fields: Object) -> tuple[str, ...]:
-    """The members that place an event in the tree."""
-    is_leaf = fields.get("type") == "leaf"
-    return ("parentId", "targetId", "appendParentId") if is_leaf else ("parentId",)
 
 
 def _digest(text: str) -> str:

@@ -67,6 +67,8 @@ class App:
     """Folders beside a store, into which the app moves it when it starts afresh."""
     snapshots: tuple[str, ...] = ()
     """The app's own copies of a sound store: patterns beside it, where `{}` is its name."""
+    transcripts: tuple[str, ...] = ()
+    """Patterns for the names of its JSONL transcripts."""
     service: tuple[str, ...] = ()
     """The command that takes `stop` and `start`."""
     consent_to_stop = ""
@@ -95,6 +97,10 @@ class App:
 
     def configured(self, folder: Path) -> Iterator[Path]:
         """Further stores, which the app's settings name."""
+        return iter(())
+
+    def transcript_folders(self, folder: Path) -> Iterator[Path]:
+        """Those below which its transcripts lie, given one of its `folders`."""
         return iter(())
 
     def service_of(self, folder: Path, store: Path) -> tuple[str, ...]:

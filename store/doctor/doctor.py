@@ -119,7 +119,7 @@ def none_found(searched: bool, repair: bool) -> Check:
 
 def passing_surroundings(checks: list[Check]) -> Iterator[Check]:
     """One line for all stores, where `checks_of` found nothing to say of any."""
-    healthy = sum(check.details.get("state") == "healthy" for check in checks)
+    healthy = sum(c.id == _ID and c.details.get("state") == "healthy" for c in checks)
     for name, summary in (("write-access", "can be written"), ("free-space", "with room to grow")):
         if healthy and all(check.id != name for check in checks):
             yield Check(

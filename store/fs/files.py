@@ -119,7 +119,14 @@ def sweep(folder: Path) -> None:
         for name in os.listdir(folder):
             if (match := _SCRATCH.fullmatch(name)) and not system.is_running(int(match[1])):
                 with suppress(OSError):  # It may be another user's.
-                    system.delete(folder / name)
+                    if not _is_awaited(folder, name):
+                        system.delete(folder / name)
+
+
+def _is_awaited(folder: Path, name: str) -> bool:
+    """Whether the stopped swap of any file in the folder has yet to put it in place."""
+    records = folder.glob(".*.storemend.json")
+    return any(f'"{name}"'.encode() in record.read_bytes() for record in records)
 
 
 def publish(finished: Path, target: Path) -> None:

@@ -20,6 +20,8 @@ from ..progress import Progress
 from ..sql.diagnosis import check_store
 from ..sql.reading import QUIT_THE_APP, reading
 from ..sql.wal_guard import unread_wal
+from ..text import command
+from ..transcripts.finding import is_transcript
 
 if TYPE_CHECKING:
     from ..salvage.mended import Mender
@@ -62,6 +64,11 @@ def opened(
     members = FileSet.of(path)
     if not members.present():
         os.stat(path)
+    if is_transcript(path):
+        raise StoremendError(
+            f"{path} is a JSONL transcript, and only a store can be merged",
+            f"To read it: {command('storemend', 'history', 'list', path)}",
+        )
     if not folder:
         files.sweep(folder := Path(tempfile.gettempdir()))
     store, plain = into or members.original, members.main

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -24,6 +24,7 @@ from ..conversations.model import (
 )
 from ..errors import StoremendError, explained
 from ..progress import Progress, silent
+from ..transcripts.finding import is_transcript
 from .naming import the_one_named
 from .pages.page import Page
 from .sieve import sieve_for
@@ -32,6 +33,7 @@ from .volumes import Volume, volumes_of
 
 T = TypeVar("T")
 _CONTEXT = 60
+_WRITING_LAG = timedelta(seconds=5)
 _LONG_AGO = datetime.min.replace(tzinfo=UTC)
 _DAMAGE = (apsw.CorruptError, apsw.NotADBError)
 
@@ -98,6 +100,8 @@ class Shelf:
                 namesakes = taken.setdefault((app or str(source.path), entry.heading.id), [])
                 if not any(_is_same(entry, other) for other in namesakes):
                     namesakes.append(entry)
+                elif _outlasts(entry, namesakes[0]):
+                    namesakes[0] = entry
         entries = [entry for namesakes in taken.values() for entry in namesakes]
         if wanted.conversations:
             ids = {entry.heading.id for entry in entries}
@@ -174,6 +178,13 @@ def _is_same(entry: Entry, other: Entry) -> bool:
     starts = {entry.heading.started, other.heading.started}
     guessed = None in starts or entry.is_placeholder or other.is_placeholder
     return guessed or len(starts) == 1 or not entry.volume.app.reuses_ids
+
+
+def _outlasts(entry: Entry, first: Entry) -> bool:
+    """Whether the first is a rollout that was cut short, after Codex's store had taken it in."""
+    if not (entry.time and first.time and is_transcript(first.volume.source.path)):
+        return False
+    return entry.time - first.time > _WRITING_LAG
 
 
 @contextmanager

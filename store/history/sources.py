@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from ..apps.discovery import Found, search, stores_of
 from ..apps.known import APPS
+from ..apps.known.codex import rollouts
 from ..backup.backup_records import is_backup
 from ..custody.earlier import unexamined
 from ..custody.repair_record import Record, read_record
 from ..errors import StoremendError
 from ..fs.fileset import FileSet
+from ..transcripts import finding
 
 
 class Source(NamedTuple):
@@ -30,9 +32,11 @@ def sources(paths: Sequence[Path], app_names: Sequence[str] = ()) -> list[Source
     """What an app shows comes before what lies hidden, so that its version is the one taken."""
     found: list[Source] = []
     for path in (path.absolute() for path in paths):
-        found += _under(path) if os.path.isdir(path) else [Source(path, named=True)]
+        found += _under(path) if os.path.isdir(path) else _named(path)
     for app in () if paths else APPS.values():
         if app.name in app_names or not app_names:
+            # Codex's store is made from its rollouts, and may be behind them.
+            found += (Source(t.path, t.app) for t in finding.chosen((), [app.name]) if t.size)
             for store in stores_of(app):
                 found += _with_earlier(store) if app.is_read(store.path) else ()
     distinct: dict[str, Source] = {}
@@ -41,7 +45,15 @@ def sources(paths: Sequence[Path], app_names: Sequence[str] = ()) -> list[Source
     return list(distinct.values())
 
 
+def _named(path: Path) -> Iterator[Source]:
+    """Codex's list of threads holds no message itself."""
+    if path.match("state_[0-9]*.sqlite") and path.is_file():
+        yield from (Source(rollout, "codex") for rollout in rollouts(path).values())
+    yield Source(path, named=True)
+
+
 def _under(folder: Path) -> Iterator[Source]:
+    yield from map(Source, finding.any_below(folder))
     for store in search(folder):
         yield from _with_earlier(store)
     backups = sorted(filter(is_backup, folder.rglob("*.zst")), reverse=True)

@@ -10,13 +10,16 @@ from typing import Protocol
 import apsw
 
 from ..apps.app import App, Sieve
+from ..apps.known import APPS
 from ..apps.unknown import UNKNOWN
 from ..conversations.model import IS_LOST, NOTE, Heading, Message
 from ..conversations.tables import Tables
 from ..custody.repair_record import record_path
+from ..errors import StoremendError
 from ..fs.fileset import FileSet
 from ..progress import Progress
 from ..sql.reading import reading
+from ..transcripts import finding
 from .opening import Opened, opened
 from .sieve import sieve_for
 from .sources import Source
@@ -24,6 +27,7 @@ from .sources import Source
 # A larger store is checked only if reading it fails, so that a list comes at once.
 _CHECKED_UP_TO = 200 * 10**6
 _STEPS_PER_REPORT = 50_000
+_AS_IF_REPAIRED = "is damaged, so this is what a repair would bring back"
 
 
 class Volume(Protocol):
@@ -45,6 +49,9 @@ class Volume(Protocol):
 def volumes_of(
     stack: ExitStack, source: Source, progress: Progress, *, trusting: bool
 ) -> list[Volume]:
+    if finding.is_transcript(source.path):
+        progress("Reading transcripts", 0, 0)
+        return [_Transcript(source)]
     large = FileSet.of(source.path).size() > _CHECKED_UP_TO
     unchecked = trusting and large and not source.hidden
     progress(f"Opening {source.path.name}", 0, 0)
@@ -62,11 +69,37 @@ def volumes_of(
         return [volume]
     harm = store.mender.harm(store.salvage)
     loss = "; more may be lost than is marked" * ("uncounted" in harm)
-    volume.notes.append(f"is damaged, so this is what a repair would bring back{loss}")
+    volume.notes.append(_AS_IF_REPAIRED + loss)
     if not store.salvage.aside:
         return [volume]
     aside = Tables(stack.enter_context(reading(store.salvage.aside)), store.tables.store)
     return [volume, _Scraps(source, store, aside, progress)]
+
+
+class _Transcript:
+    def __init__(self, source: Source) -> None:
+        from ..transcripts.dialects import NO_TRANSCRIPT, app_by_content
+        from ..transcripts.messages import Reader
+
+        path = source.path
+        if not (app := source.place or app_by_content(path) or finding.app_by_name(path)):
+            raise StoremendError(f"{path}: {NO_TRANSCRIPT}", "Check the path.")
+        self._reader = Reader(path, app)
+        self._heading, self._lost = self._reader.heading()
+        self.app, self.source = APPS["openclaw" if finding.is_openclaws(path) else app], source
+        self.notes = [_AS_IF_REPAIRED] if self._reader.is_damaged else []
+
+    def headings(self) -> list[Heading]:
+        return [self._heading] if self._heading.message_count else []
+
+    def messages(self, conversation: str) -> Iterator[Message]:
+        return self._reader.messages()
+
+    def matches(self, sieve: Sieve) -> Iterator[tuple[str, Message]]:
+        return ((self._heading.id, message) for message in self._reader.messages())
+
+    def damage(self) -> Mapping[str, Counter[str]]:
+        return {self._heading.id: Counter({IS_LOST: self._lost})}
 
 
 class _Store:

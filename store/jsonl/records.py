@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,6 +14,8 @@ from .lines import too_long
 
 Record = tuple[int, str, Object]
 """A line number, an object's text as the file spells it, and its members."""
+IsEvent = Callable[[Object], bool]
+"""Tells an event from the parts of a torn one, which have a `type` too."""
 
 TREE_TYPES = (
     *("message", "compaction", "reset", "branch_summary", "custom", "custom_message", "label"),
@@ -34,7 +36,15 @@ class Damage(NamedTuple):
     """The start of what could not be read, which may still show an id. Never reported."""
 
 
-def records(lines: Iterable[bytes]) -> Iterator[Record | Damage]:
+def is_tree_event(fields: Object) -> bool:
+    """In the format of pi and OpenClaw."""
+    kind = fields.get("type")
+    if kind == "session" or (kind and "parentId" in fields):
+        return "id" in fields
+    return kind in TREE_TYPES and ("timestamp" in fields or "message" in fields)
+
+
+def records(lines: Iterable[bytes], is_event: IsEvent = is_tree_event) -> Iterator[Record | Damage]:
     """Raises LimitError, with the line."""
     number = 0
     try:
@@ -48,7 +58,7 @@ def records(lines: Iterable[bytes]) -> Iterator[Record | Damage]:
             if whole:
                 yield number, text, fields
             elif raw:
-                yield from _pick_apart(number, raw)
+                yield from _pick_apart(number, raw, is_event)
     except limits.LimitError as error:
         error.line = error.line or number or None
         raise
@@ -77,7 +87,7 @@ def _unfolded(lines: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
         yield first, bytes(spread)
 
 
-def _pick_apart(line: int, raw: bytes) -> Iterator[Record | Damage]:
+def _pick_apart(line: int, raw: bytes, is_event: IsEvent) -> Iterator[Record | Damage]:
     try:
         text = raw.decode()
     except UnicodeDecodeError:
@@ -92,7 +102,7 @@ def _pick_apart(line: int, raw: bytes) -> Iterator[Record | Damage]:
             continue
         for part in re.finditer("[^\r]+", stretch[0]):
             piece = part[0].strip(_BLANK)
-            yield from _whole(line, piece) or _carve(line, piece)
+            yield from _whole(line, piece) or _carve(line, piece, is_event)
 
 
 def _whole(line: int, text: str) -> list[Record | Damage]:
@@ -118,7 +128,7 @@ def _attempts(text: str) -> Iterator[tuple[str, list[str]]]:
         yield strict, [*kinds, "loose_json"]
 
 
-def _carve(line: int, text: str) -> Iterator[Record | Damage]:
+def _carve(line: int, text: str, is_event: IsEvent) -> Iterator[Record | Damage]:
     """The whole events in a line that is not one, and what lies between them."""
     done = at = found = effort = 0
     while effort < _SEARCH_EFFORT and (match := _OBJECT_START.search(text, at)):
@@ -128,10 +138,10 @@ def _carve(line: int, text: str) -> Iterator[Record | Damage]:
         except ValueError:
             at, effort = start + 1, effort + len(text) + 2000
             continue
-        is_event = _is_event(fields)
-        if not is_event and not (start == done and "type" in fields):
+        sure = is_event(fields)
+        if not sure and not (start == done and "type" in fields):
             continue
-        if _STILL_INSIDE.match(text, at) and (not is_event or text.find('"', done, start) >= 0):
+        if _STILL_INSIDE.match(text, at) and (not sure or text.find('"', done, start) >= 0):
             continue
         if gap := text[done:start].strip(_BLANK):
             yield _unreadable(line, gap)
@@ -141,14 +151,6 @@ def _carve(line: int, text: str) -> Iterator[Record | Damage]:
         done, found = at, found + 1
     if rest := text[done:].strip(_BLANK):
         yield _unreadable(line, rest)
-
-
-def _is_event(fields: Object) -> bool:
-    """Tells an event from the parts of a torn one, which have a `type` too."""
-    kind = fields.get("type")
-    if kind == "session" or (kind and "parentId" in fields):
-        return "id" in fields
-    return kind in TREE_TYPES and ("timestamp" in fields or "message" in fields)
 
 
 def _unreadable(line: int, text: str) -> Damage:

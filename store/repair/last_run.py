@@ -41,6 +41,9 @@ class Run:
         self._stamps[str(store)] = stamp
         self._save(finished=False)
 
+    def stamp_of(self, store: Path) -> str | None:
+        return self._stamps.get(str(store))
+
     def finish(self) -> None:
         if self._stamps:
             self._save(finished=True)

@@ -15,6 +15,7 @@ from ..conversations.tables import Tables
 from ..salvage.mended import Mender
 from ..salvage.salvage_report import Salvage
 from ..sql.reading import reading
+from ..transcripts.plan import Link
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class Outcome:
     aside: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
     salvages: tuple[Salvage, ...] = ()
+    links: tuple[Link, ...] = ()
+    """The gaps that were bridged in a transcript."""
 
     @property
     def ok(self) -> bool:

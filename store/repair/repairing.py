@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from ..salvage.salvage_report import Salvage
 from ..sql.diagnosis import check_store
 from ..sql.reading import QUIT_THE_APP, StoreChangingError
 from ..text import command, counted
+from ..transcripts.finding import is_transcript
 
 
 @dataclass(frozen=True)
@@ -218,8 +220,10 @@ def reinstate_salvage(path: StrPath, /) -> Repair:
 @explained()
 def undo_repair(path: StrPath, /, *, progress: Progress = silent) -> Repair:
     """Give the latest quarantined set its names back, moving aside whatever has them now."""
+    from ..transcripts.holders import closed
+
     store = Path(os.path.realpath(path))
-    with store_lock(FileSet(store)):
+    with store_lock(FileSet(store)), closed(store) if is_transcript(store) else nullcontext():
         record = read_record(store)
         finish_swap(record)
         if record.history and record.history[-1].undone:

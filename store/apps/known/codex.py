@@ -16,7 +16,7 @@ from ..app import SQLX, App, Layout, Sieve
 if TYPE_CHECKING:
     from ...conversations.mending import Mending
 
-_PROJECTION = (
+PROJECTION = (
     "thread_items",
     "thread_turns",
     "thread_realtime_items",
@@ -31,6 +31,7 @@ _NOT_DERIVED = (
     "project_id",
 )
 _ID_LENGTH, _NARROWEST_THREAD = 36, 20
+ROLLOUT_FOLDERS = ("archived_sessions", "sessions")
 
 
 class Codex(App):
@@ -39,6 +40,7 @@ class Codex(App):
     folders = ("~/.codex",)
     stores = ("*_[0-9]*.sqlite",)
     quarantines = ("db-backups/*",)
+    transcripts = ("rollout-*.jsonl", "rollout-*.jsonl.zst")
     service = ("codex", "app-server", "daemon")
 
     ledger = SQLX
@@ -58,7 +60,7 @@ class Codex(App):
 
     def configured(self, folder: Path) -> Iterator[Path]:
         try:
-            if b"sqlite_home" not in (settings := (_home(folder) / "config.toml").read_bytes()):
+            if b"sqlite_home" not in (settings := (home_of(folder) / "config.toml").read_bytes()):
                 return
             import tomllib
 
@@ -66,7 +68,10 @@ class Codex(App):
         except (OSError, ValueError):
             return  # Codex itself reports settings that it cannot read.
         if isinstance(named, str):
-            yield from sorted((_home(folder) / os.path.expanduser(named)).glob(self.stores[0]))
+            yield from sorted((home_of(folder) / os.path.expanduser(named)).glob(self.stores[0]))
+
+    def transcript_folders(self, folder: Path) -> Iterator[Path]:
+        return (home_of(folder) / name for name in ROLLOUT_FOLDERS)
 
     def knows(self, t: Tables) -> bool:
         return t.has("threads", "rollout_path") or t.has("thread_items", "rollout_ordinal")
@@ -126,7 +131,7 @@ class Codex(App):
         return Message("assistant", tuple(parts), time)
 
     def mend(self, m: Mending) -> None:
-        if m.has("thread_items") and m.is_damaged(*_PROJECTION):
+        if m.has("thread_items") and m.is_damaged(*PROJECTION):
             _clear_projection(m)
         if m.has("backfill_state") and m.is_damaged("threads", "backfill_state"):
             m.run("DELETE FROM backfill_state")
@@ -143,7 +148,7 @@ class Codex(App):
         return None  # An id names a rollout, so two threads never have one.
 
     def rows_of(self, t: Tables, literal: str) -> dict[str, str]:
-        return {table: f"thread_id = {literal}" for table in _PROJECTION if t.has(table)}
+        return {table: f"thread_id = {literal}" for table in PROJECTION if t.has(table)}
 
     def deleted_since(self, t: Tables) -> dict[str, str]:
         if not t.has("threads"):
@@ -165,21 +170,23 @@ def _lacking(column: str) -> str:
     return f"coalesce({column}, 0) IN (0, '')"
 
 
-def _home(folder: Path) -> Path:
+def home_of(folder: Path) -> Path:
     """The stores may lie apart from the rollouts and the settings."""
     if (folder / "sessions").is_dir() or (folder / "config.toml").exists():
         return folder
     return Path(os.path.expanduser(os.environ.get("CODEX_HOME") or "~/.codex"))
 
 
+def rollout_id(path: Path) -> str:
+    return path.name.partition(".jsonl")[0][-_ID_LENGTH:]
+
+
 def rollouts(store: Path) -> dict[str, Path]:
     """By the id of their thread."""
-    home = _home(store.parent)
-    found = (
-        home.glob(f"{folder}/**/rollout-*.jsonl*") for folder in ("archived_sessions", "sessions")
-    )
+    home = home_of(store.parent)
+    found = (home.glob(f"{folder}/**/rollout-*.jsonl*") for folder in ROLLOUT_FOLDERS)
     return {
-        path.name.partition(".jsonl")[0][-_ID_LENGTH:]: path
+        rollout_id(path): path
         for paths in found
         for path in paths
         if path.name.endswith((".jsonl", ".jsonl.zst"))
@@ -193,8 +200,8 @@ def _clear_projection(m: Mending) -> None:
         if (thread := remnant.values.get("thread_id")) and not (m.for_app and thread in kept):
             m.count(thread, IS_LOST)
     if m.for_app:
-        for table in filter(m.has, _PROJECTION):
+        for table in filter(m.has, PROJECTION):
             m.run(f"DELETE FROM {table} WHERE {m.one_of('thread_id', list(kept))}")
         if kept:
-            m.derived_again.update(_PROJECTION)
+            m.derived_again.update(PROJECTION)
             m.notes.append("Codex rebuilds each thread from its rollout when you open it")
