@@ -78,7 +78,7 @@ def check_scattered_damage(home, app, seed):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(3), *(pytest.param(n, marks=pytest.mark.soak) for n in range(3, 75))]
+    "seed", [n if n in (0, 1, 15) else pytest.param(n, marks=pytest.mark.soak) for n in range(75)]
 )
 @pytest.mark.parametrize("app", MODELS)
 def test_any_damage_leaves_what_survives_in_order_and_the_loss_told(home, app, seed):

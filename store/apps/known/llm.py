@@ -287,7 +287,9 @@ class _TreeMender:
 
     def _turn_of(self, key: str, prompt: str, response: str, tips: dict[Any, Any]) -> Row:
         thread = self.lost_turns[key].values.get("thread_id") if key in self.lost_turns else None
-        for parent in (tips.get(thread), tips.get("last"), None, *tips.values()):
+        # The turn before it may have lost its own row of `turn_search`.
+        earlier = self.m.values(f"{_TIPS} AND id < ? ORDER BY id DESC LIMIT 8", key)
+        for parent in (tips.get(thread), tips.get("last"), None, *tips.values(), *earlier):
             answer = _hash(question := _hash(parent, "user", prompt), "assistant", response)
             if {question, answer} & self.named:
                 break
