@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from dataclasses import dataclass
+from itertools import pairwise
 
 from ...fileformat.pages import is_whole_leaf
 from ...fileformat.records import Key
@@ -54,6 +55,8 @@ def _last(candidate: Candidate) -> Key:
 def best_without_overlap(candidates: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
     """The weightiest set whose key ranges are apart, in key order, and the rest."""
     candidates = sorted(candidates, key=_last)
+    if all(one.last < following.first for one, following in pairwise(candidates)):
+        return candidates, []
     best, before = [0], []
     for n, candidate in enumerate(candidates):
         before.append(bisect_left(candidates, candidate.first, hi=n, key=_last))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -50,7 +51,8 @@ class Strays:
         self._exam, self._image = exam, exam.image
         scans = exam.survey.scans.values()
         self._holes = {h.page: (w, h) for w in scans if w.tree.root != 1 for h in w.holes}
-        self._parents: dict[int, tuple[int, int]] = {}
+        self._parents = array("Q")
+        """For each page, the unreached one that names it and which child it is, as one number."""
         self._open = [w.tree for w in exam.scans if not all(map(w.is_one_leaf, w.holes))]
         self._lacks_schema = exam.schema.may_lack_tables
         self._keyed = self._lacks_schema or any(not scan.tree.by_rowid for scan in exam.scans)
@@ -58,7 +60,7 @@ class Strays:
         """Pages that are in use, by a parent's word or by their looks, and not sound."""
 
     def __iter__(self) -> Iterator[Stray]:
-        image, exam, sound, unsound = self._image, self._exam, [], []
+        image, exam, sound, unsound = self._image, self._exam, array("I"), array("I")
         for page in exam.survey.unclaimed():
             if page not in self._holes and page in exam.freelist.pages:
                 continue
@@ -70,10 +72,19 @@ class Strays:
                 continue
             sound.append(page)
             if node.kind in (TABLE_INTERIOR, INDEX_INTERIOR):
-                for n, child in enumerate(image.format.children(data, node)):
-                    self._parents[child] = (page, n)
+                self._note_children(page, image.format.children(data, node))
         yield from filter(None, map(self._sound, sound))
         yield from filter(None, map(self._carved, unsound))
+
+    def _note_children(self, page: int, children: list[int]) -> None:
+        self._parents = self._parents or array("Q", bytes(8 * (self._image.page_count + 1)))
+        for n, child in enumerate(children):
+            if child < len(self._parents):
+                self._parents[child] = page << 16 | n
+
+    def _parent(self, page: int) -> tuple[int, int] | None:
+        link = self._parents[page] if page < len(self._parents) else 0
+        return divmod(link, 1 << 16) if link else None
 
     def at(self, page: int) -> Stray | None:
         """Read one again, so that none need be held in memory."""
@@ -83,7 +94,7 @@ class Strays:
         freelist = self._exam.freelist
         not_freed = freelist.complete and page not in freelist.pages
         not_freed = not_freed or mapped(self._image, page)[0] in (CHILD, ROOT)
-        return Stray(page, rows, node, not_freed, self._parents.get(page), self._holes.get(page))
+        return Stray(page, rows, node, not_freed, self._parent(page), self._holes.get(page))
 
     def _sound(self, page: int) -> Stray | None:
         layout = self._image.format
@@ -101,7 +112,7 @@ class Strays:
     def _carved(self, page: int) -> Stray | None:
         data, node = self._image.node(page)
         hole = self._holes.get(page)
-        if hole or page in self._parents:
+        if hole or self._parent(page):
             self.torn.add(page)
         elif not node and not is_wrecked(data[:SECTOR]):
             return None  # Most likely the overflow of a row that is not placed yet.
@@ -156,7 +167,7 @@ class Strays:
             for side, at in enumerate((n - 1, n)):
                 if edges[side] is None and 0 <= at < len(node.pointers):
                     edges[side] = self._divider(tree, page, data, node.pointers[at])
-            link = self._parents.get(page)
+            link = self._parent(page)
         return edges[0], edges[1]
 
     def is_pinned(self, stray: Stray, scan: Scan) -> bool:
