@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 MYPY_CACHE ?= .mypy_cache
 
-.PHONY: demo test test-windows lint types soak bench interop test-browser bench-apps
+.PHONY: demo test test-windows lint types soak bench interop interop-transcripts test-browser bench-apps
 
 $(READY): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -40,11 +40,16 @@ bench: $(READY)
 	$(BIN)/python -m corpora.bench_salvage $(if $(SQLITE3),--sqlite3 '$(SQLITE3)')
 	$(BIN)/python -m corpora.bench_backups
 	$(BIN)/python -m corpora.bench_history
+	$(BIN)/python -m corpora.bench_transcripts
 	$(BIN)/python -m corpora.bench_import
 	$(BIN)/python -m corpora.bench_recovery
 
 interop: $(READY)
 	$(BIN)/python -m corpora.interop
+
+# Installs Codex, pi and Claude Code.
+interop-transcripts: $(READY)
+	$(BIN)/python -m corpora.interop_transcripts
 
 # Needs chromium on the PATH.
 test-browser: $(READY)

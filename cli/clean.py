@@ -10,8 +10,10 @@ import click
 
 from ..store import text
 from ..store.apps import discovery
+from ..store.custody.repair_record import record_path
 from ..store.errors import StoremendError
 from ..store.fs.fileset import FileSet
+from ..store.transcripts.finding import with_stores
 from .logs import only_looking
 from .render.output import (
     JSON_SCHEMA_VERSION,
@@ -65,8 +67,9 @@ def command(
         only_looking()
     named = {FileSet.of(p).main for p in paths if not p.is_dir() and cleaning.is_leftover_name(p)}
     stores = [path for path in paths if FileSet.of(path).main not in named]
-    whole = discovery.chosen(stores, app_names) if stores or app_names or not paths else []
+    whole, talks = with_stores(stores, app_names) if stores or app_names or not paths else ([], [])
     wanted = {FileSet.of(found.path).main for found in whole}
+    wanted |= {found.path for found in talks if record_path(found.path).exists()}
     owners = {FileSet.of(path).original for path in named}
     if any(not cleaning.ours_beside(owner) for owner in owners):  # It may lie on another disk.
         owners |= {FileSet.of(found.path).main for found in discovery.chosen((), ())}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,13 +37,24 @@ def sources(paths: Sequence[Path], app_names: Sequence[str] = ()) -> list[Source
     for app in () if paths else APPS.values():
         if app.name in app_names or not app_names:
             # Codex's store is made from its rollouts, and may be behind them.
-            found += (Source(t.path, t.app) for t in finding.chosen((), [app.name]) if t.size)
+            found += _transcripts_of(app.name)
             for store in stores_of(app):
                 found += _with_earlier(store) if app.is_read(store.path) else ()
     distinct: dict[str, Source] = {}
     for source in sorted(found, key=lambda source: source.hidden):
         distinct.setdefault(os.path.realpath(source.path), source)
     return list(distinct.values())
+
+
+def _transcripts_of(app: str) -> Iterator[Source]:
+    """Where a repair was stopped half way, only the original is there."""
+    for each in finding.chosen((), [app]):
+        if each.size:
+            yield Source(each.path, app)
+        elif not each.path.exists():
+            with suppress(StoremendError):
+                if (record := read_record(each.path)).swap:
+                    yield Source(Path(f"{each.path}{record.swap.away}"), app, hidden=True)
 
 
 def _named(path: Path) -> Iterator[Source]:

@@ -33,7 +33,6 @@ def scan(file: IO[bytes], is_event: IsEvent) -> Iterator[Scanned | Damage]:
     source = Lines(file)
     lines, loads, state = iter(source), orjson.loads, BURIED if is_wide else SOUND
     number = end = 0
-    raw = b"\n"
     for raw in lines:
         try:
             fields = loads(raw)
@@ -45,11 +44,9 @@ def scan(file: IO[bytes], is_event: IsEvent) -> Iterator[Scanned | Damage]:
         else:
             stretch = _Stretch(number, end, raw)
             yield from stretch.picked(chain([raw], lines), is_event)
-            number, end, raw = stretch.number, stretch.end, stretch.last
+            number, end = stretch.number, stretch.end
     if source.broken:
         yield Damage(number, "broken_compression")
-    if raw.rstrip().endswith(b"}") and not raw.endswith(b"\n"):
-        yield Damage(number, "unended")
 
 
 class _Stretch:

@@ -108,13 +108,20 @@ class _Work:
     def _on_store(self, changes: Changes) -> Outcome:
         outcome = Outcome(changes.path, "codex", "repaired", telling.in_step(changes))
         outcome = self._attempt(outcome, partial(self._update, changes))
-        if not (changes.only_here and outcome.ok):
+        if not outcome.ok:
             return outcome
-        note = f"the rollouts have lost {changes.only_here:,} of the items that Codex had shown"
-        for kept in outcome.quarantined[:1]:
-            note += "; to save them as text: "
-            note += command("storemend", "history", "export", kept, "-o", "history")
-        return replace(outcome, lossless=False, messages_whole=False, notes=(note,))
+        notes = [
+            f"resume thread {key} once, or its forks show no turns of it" for key in changes.forked
+        ]
+        if changes.only_here:
+            notes.append(
+                f"the rollouts have lost {changes.only_here:,} of the items that Codex had shown"
+            )
+            for kept in outcome.quarantined[:1]:
+                notes[-1] += "; to save them as text: "
+                notes[-1] += command("storemend", "history", "export", kept, "-o", "history")
+        is_whole = not changes.only_here
+        return replace(outcome, lossless=is_whole, messages_whole=is_whole, notes=tuple(notes))
 
     def _attempt(self, outcome: Outcome, work: Callable[[], list[Path]]) -> Outcome:
         if not self._run:

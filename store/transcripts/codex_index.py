@@ -39,6 +39,8 @@ class Changes:
     unlisted: int = 0
     stale: list[Path] = field(default_factory=list)
     """The rollouts whose projection no longer fits them."""
+    forked: list[str] = field(default_factory=list)
+    """The threads whose forks show no inherited turns until they are resumed."""
     only_here: int = 0
     """Items of those projections that the rollouts have lost."""
 
@@ -100,27 +102,28 @@ class Threads(_Store):
             return
         rows = self.select("SELECT id, rollout_path FROM threads")
         listed = {row["id"]: str(row["rollout_path"]) for row in rows}
-        present, unlisted = set(map(str, rollouts)), 0
+        present, unlisted = set(map(str, rollouts)), []
         by_name = {path.name.removesuffix(".zst"): path for path in rollouts}
         for thread, path in {thread_of(path): path for path in rollouts}.items():
             if (stored := listed.get(thread)) is None:
-                unlisted += path in mended or _would_be_listed(path, thread)
+                unlisted.append(path)
             elif stored not in present and not any(map(os.path.exists, (stored, f"{stored}.zst"))):
                 path = by_name.get(stored.replace("\\", "/").rpartition("/")[2], path)
                 self.changes.dead_paths += 1
                 self.changes.statements.append(
                     ("UPDATE threads SET rollout_path = ? WHERE id = ?", (str(path), thread))
                 )
-        if unlisted and self.has("backfill_state", "status", "last_watermark"):
+        listable = any(path in mended or _would_be_listed(path) for path in unlisted)
+        if listable and self.has("backfill_state", "status", "last_watermark"):
             scan = "UPDATE backfill_state SET status = 'pending', last_watermark = NULL"
             if self.select("SELECT 1 FROM backfill_state WHERE status = 'complete'"):
-                self.changes.unlisted = unlisted
+                self.changes.unlisted = len(unlisted)
                 self.changes.statements.append((scan, ()))
 
 
-def _would_be_listed(path: Path, thread: str) -> bool:
+def _would_be_listed(path: Path) -> bool:
     body = dialects.first_record(path, "codex").get("payload")
-    return isinstance(body, dict) and body.get("id") == thread
+    return isinstance(body, dict) and body.get("id") == thread_of(path)
 
 
 class Projection(_Store):
@@ -158,6 +161,7 @@ class Projection(_Store):
                 (f"DELETE FROM {table} WHERE thread_id = ?", (rollout_id(path),))
                 for table in tables
             ]
+            self.changes.forked += [thread_of(path)] * has_forks
             lost = (n for n in self._ordinals(path, _ITEMS) if not rollout.has(n))
             self.changes.only_here += 0 if rollout.is_renumbered else sum(1 for _ in lost)
         else:

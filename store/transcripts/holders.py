@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ..custody.store_lock import require_unused
 from ..errors import StoreBusyError
 from ..fs import system
-from ..fs.fileset import FileSet
 from .checking import codex_home
 from .rollouts import thread_of
 
@@ -21,7 +19,10 @@ _CLOCK_SLACK = 2
 
 @contextmanager
 def closed(path: Path) -> Iterator[None]:
-    """Codex's own lock is held meanwhile, so that it cannot open the thread."""
+    """Codex's own lock is held meanwhile, so that it cannot open the thread.
+
+    A process that has the file itself open is refused by the swap.
+    """
     with ExitStack() as stack:
         home = codex_home(path)
         lock = home / "thread-writer-locks" / f"{thread_of(path)}.lock" if home else None
@@ -33,7 +34,6 @@ def closed(path: Path) -> Iterator[None]:
             raise StoreBusyError(f"{path} is open in Codex", _CLOSE) from None
         if pid := _claude_code_in(path):
             raise StoreBusyError(f"{path} is open in Claude Code (pid {pid})", _CLOSE)
-        require_unused(FileSet(path))
         yield
 
 

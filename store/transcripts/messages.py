@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 
@@ -41,10 +42,11 @@ class Reader:
         self._off_path: set[int] = set()
         self._repeats: set[int] = set()
         self._base: tuple[str, int] | None = None
+        self._ended: datetime | None = None
         if app == "codex":
             rollout = Rollout(path)
             plan, self.id = rollout.plan, rollout_id(path)
-            self._repeats = plan.dropped
+            self._repeats, self._ended = plan.dropped, moment(rollout.ended)
             self._base = (rollout.base[0], rollout.base[1].ordinal) if rollout.base else None
         else:
             tree = TREES[app](path)
@@ -58,7 +60,7 @@ class Reader:
         for message in self.messages():
             count, lost = count + 1, lost + (message is _GAP)
             times += [message.time] if message.time else []
-        span = min(times, default=None), max(times, default=None)
+        span = min(times, default=None), self._ended or max(times, default=None)
         return Heading(self.id, self.title, *span, count), lost
 
     def messages(self) -> Iterator[Message]:
@@ -157,11 +159,19 @@ def _typed(body: Object) -> tuple[Part, ...]:
     return tuple(part for part in parts_of(body.get("content")) if not _INJECTED.match(part.text))
 
 
+def _are_twins(one: str, other: str) -> bool:
+    """Damage may have ruined some characters of either."""
+    if one == other or "\ufffd" not in one + other:
+        return one == other
+    ruined, sound = (one, other) if "\ufffd" in one else (other, one)
+    return all(piece in sound for piece in ruined.split("\ufffd"))
+
+
 class _Twins:
     """Codex writes each message once for the model and once for the screen. Either will do."""
 
     def __init__(self) -> None:
-        self._unpaired: Counter[tuple[bool, str, int]] = Counter()
+        self._unpaired: dict[tuple[bool, str], deque[str]] = defaultdict(lambda: deque(maxlen=16))
         self._tools: dict[str, str] = {}
 
     def message(self, fields: Object) -> Message | None:
@@ -179,17 +189,17 @@ class _Twins:
             return None
         message, for_model = Message(role, parts, time), kind == "response_item"
         if words := message.text.strip():
-            if self._unpaired[twin := (not for_model, role, hash(words))]:
-                self._unpaired[twin] -= 1
+            others = self._unpaired[not for_model, role]
+            if twin := next((other for other in others if _are_twins(words, other)), None):
+                others.remove(twin)
                 return None
-            self._unpaired[for_model, role, hash(words)] += 1
+            self._unpaired[for_model, role].append(words)
         return message
 
     def _for_the_screen(self, body: Object) -> tuple[str, tuple[Part, ...]]:
         if body.get("type") == "task_started":
-            self._unpaired = Counter(
-                {k: n for k, n in self._unpaired.items() if n and k[1] == "user"}
-            )
+            self._unpaired[True, "assistant"].clear()
+            self._unpaired[False, "assistant"].clear()
         item = body.get("item") if body.get("type") == "item_completed" else body
         if not isinstance(item, dict) or not (role := _SPOKEN.get(as_text(item.get("type")))):
             return "", ()

@@ -30,7 +30,6 @@ FAULTS = {
     "inner_bom": "a line starts with a byte-order mark",
     "utf16": "the file is saved as UTF-16",
     "spread": "a record is spread over several lines",
-    "unended": "the last line has no end, so the next record would run into it",
     "no_header": "the header is lost or out of place",
     "lost_parent": "a record follows one that is lost",
     "loop": "records follow each other in a circle",

@@ -21,6 +21,7 @@ from .plan import LOST_CALL, PLACEHOLDER_TOOL, Plan
 _CALL_OF = {"function_call_output": "function_call", "custom_tool_call_output": "custom_tool_call"}
 _CALLS = (*_CALL_OF.values(), "local_shell_call")
 _PROJECTED = ("item_completed", "task_started", "task_complete")
+_NEWLINE = ord("\n")
 _THREAD = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -55,14 +56,16 @@ class Rollout:
         self._lines: list[int] = []
         self._ends: list[int] = []
         self._ordinals: list[int] = []
-        """These two and `_ends` are of the mended file, once it is laid out."""
         self._former: list[int | None] = []
+        """By line of the mended file, like `_ordinals` and, after `finish`, `_ends`."""
         self._calls: dict[str, int] = {}
         self._repeats: set[int] = set()
         self._orphans: dict[int, Object] = {}
         self._shown: list[int] = []
         self._setting: Object = {}
         self._began = ""
+        self.ended: object = None
+        """The time of its last record."""
         self._read()
 
     def _read(self) -> None:
@@ -84,8 +87,9 @@ class Rollout:
                 if not plan.recognised:
                     plan.recognised, self._began = True, str(fields.get("timestamp") or "")
             numbers.append(number)
+            self.ended = fields.get("timestamp")
             self._lines.append(line)
-            self._ends.append(end)
+            self._ends.append(end + (raw[-1] != _NEWLINE))  # Codex ends a last line itself.
         for position in plan.zeroed:
             before, after = [*numbers[position - 1 : position + 1], None, None][:2]
             if position and (before is None or after != before + 1):
@@ -255,9 +259,10 @@ class Rollout:
         padding: dict[int, int] = {}
         total = 0
         for mark in sorted(set(marks)):
-            if not self.has(mark.ordinal - 1):
-                continue
             position = bisect_left(self._ordinals, mark.ordinal) - 1
+            is_whole = self.has(mark.ordinal - 1)
+            if not is_whole and (position in padding or not 0 <= position < len(self._ends) - 1):
+                continue
             lacking = mark.offset - self._ends[position] - total
             if not 0 <= lacking <= limits.LINE_BYTES // 2 or (lacking and position in padding):
                 return
