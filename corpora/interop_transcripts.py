@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from contextlib import contextmanager
 from http.server import ThreadingHTTPServer
 from itertools import count
 from pathlib import Path
@@ -129,6 +130,17 @@ class Claude(real_apps.App):
     def compact(self):
         self.ask("/compact")
 
+    @contextmanager
+    def holding(self):
+        resume = f"--resume={next(self.home.glob(self.pattern)).stem}"
+        streams = ["--input-format=stream-json", "--output-format=stream-json", "--verbose"]
+        with self.start("claude", "--print", "--model=m", resume, *streams) as claude:
+            said = {"type": "user", "message": {"role": "user", "content": "u9x"}}
+            print(json.dumps(said), file=claude.stdin, flush=True)
+            next(r for r in map(json.loads, claude.stdout) if r["type"] == "result")
+            yield
+            claude.communicate()
+
 
 class Codex(real_apps.Codex):
     pattern = ".codex/sessions/*/*/*/*.jsonl"
@@ -154,6 +166,12 @@ class Codex(real_apps.Codex):
             call("thread/resume", threadId=self.thread, excludeTurns=True)
             assert call("thread/compact/start", threadId=self.thread) == {}
             call("thread/read", "turn/completed", threadId=self.thread)
+
+    @contextmanager
+    def holding(self):
+        with self.serving() as call:
+            call("thread/resume", threadId=self.thread, excludeTurns=True)
+            yield
 
     def fork(self):
         with self.serving() as call:
@@ -216,8 +234,17 @@ class Scene:
         sent = [mark for mark in MARK.findall(json.dumps(prompt)) if mark != "u9x"]
         return sent, getattr(self.app, "shown", set()), _is_paired(prompt)
 
+    def while_open(self):
+        self.lay(damage(self.app.name, self.lines, "nuls-over", HIT)[0])
+        with self.app.holding():
+            is_refused = self.storemend("repair") == 1 and "is open in" in self.said
+        is_kept = b"\0" in self.path.read_bytes()
+        return is_refused and is_kept and self.storemend("repair") == 0, "refused until closed"
+
     def attempt(self, kind, turn):
         """Returns whether the case is met, and its figures."""
+        if kind == "open":
+            return self.while_open()
         data, lost = damage(self.app.name, self.lines, kind, turn)
         wanted = [mark for mark in self.sent if mark not in lost]
         self.lay(data)
@@ -254,6 +281,7 @@ def main():
     for kind in kinds:
         beside = ["joined", "torn-joined", "nuls-over", "call-lost"]
         shapes = {"plain": [*DAMAGE[kind.name], "unended", "crlf"], "compacted": beside}
+        shapes["plain"] += ["open"] * hasattr(kind, "holding")
         if kind is Codex:
             shapes["forked"] = [*beside, "bad-bytes", "notepad", "crlf", "falling", "header-torn"]
             shapes["forked"].append("end-zeroed")

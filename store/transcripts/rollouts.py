@@ -21,7 +21,7 @@ from .plan import LOST_CALL, PLACEHOLDER_TOOL, Plan
 _CALL_OF = {"function_call_output": "function_call", "custom_tool_call_output": "custom_tool_call"}
 _CALLS = (*_CALL_OF.values(), "local_shell_call")
 _PROJECTED = ("item_completed", "task_started", "task_complete")
-_NEWLINE = ord("\n")
+_NEWLINE, _PARALLEL_CALLS = ord("\n"), 100
 _THREAD = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
@@ -60,7 +60,10 @@ class Rollout:
         """By line of the mended file, like `_ordinals` and, after `finish`, `_ends`."""
         self._calls: dict[str, int] = {}
         self._repeats: set[int] = set()
-        self._orphans: dict[int, Object] = {}
+        self._orphans: list[tuple[int, int, Object]] = []
+        """For each result with no call: its line, and a placeholder with its position."""
+        self._vacant: list[int] = []
+        """Since the last message, the position of each ordinal that is missing."""
         self._shown: list[int] = []
         self._setting: Object = {}
         self._began = ""
@@ -77,6 +80,8 @@ class Rollout:
             line, end, raw, fields, state = item
             number, kind, body = fields.get("ordinal"), fields.get("type"), fields.get("payload")
             number = number if type(number) is int and number >= 0 else None
+            if number and numbers and (last := numbers[-1]) is not None and number > last + 1:
+                self._vacant = [len(numbers)] * min(number - last - 1, _PARALLEL_CALLS)
             if type(body) is dict:
                 if kind == "response_item":
                     self._add_item(line, raw, fields, state)
@@ -107,8 +112,12 @@ class Rollout:
             if kind in _CALLS:
                 self._calls[call] = position
             elif kind in _CALL_OF and call not in self._calls:
-                self._orphans[position] = _placeholder(fields)
-        elif kind != "message" or body.get("role") not in ("user", "assistant"):
+                # Where the call was, no later record need be given another ordinal.
+                place = self._vacant.pop() if self._vacant else position
+                self._orphans.append((line, place, _placeholder(fields)))
+        elif kind == "message" and body.get("role") in ("user", "assistant"):
+            self._vacant = []
+        else:
             return
         self.plan.messages += 1
         self.plan.hidden += state != SOUND
@@ -141,12 +150,12 @@ class Rollout:
             plan.change(self.header[0], "payload", body)
             plan.fault(1, "fork_base")
             plan.refused = True
-        for position, call in self._orphans.items():
+        for line, position, call in self._orphans:
             # A fork's first result may answer a call of the thread that it came from.
             if call["payload"]["call_id"] not in self._calls and not (self.base and position < 2):
                 self._calls[call["payload"]["call_id"]] = position
-                plan.added[position] = [call]
-                plan.fault(self._lines[position], "no_call")
+                plan.added.setdefault(position, []).append(call)
+                plan.fault(line, "no_call")
                 plan.hidden += 1
         header = self._restored_header(row)
         if at(header, "payload", "history_mode") == "paginated":

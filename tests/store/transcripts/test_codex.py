@@ -64,6 +64,22 @@ def test_a_projection_that_passed_over_a_bad_line_is_made_again(home):
     assert not assert_codex_can_go_on(talk)
 
 
+def test_a_placeholder_takes_the_ordinal_of_the_lost_call(home):
+    talk = Talk("codex", home).turns(1)
+    talk.say("c2x")
+    talk.add(type="token_usage_record", payload={})
+    talk.say("r2x")
+    lines = talk.turns(3).lines
+    del lines[find(lines, "c2x")]
+    talk.save(b"".join(lines))
+    assert "1 lost tool call got a placeholder" in storemend("repair").out
+    kinds = [
+        [(r["ordinal"], r["payload"].get("type")) for r in records]
+        for records in (records_in(talk.path), talk.records)
+    ]
+    assert kinds[0] == kinds[1]
+
+
 def test_the_list_of_threads_is_put_in_step(home):
     moved, unlisted, _ = (Talk("codex", home, number).turns(1).save() for number in (1, 2, 3))
     (archived := home / ".codex/archived_sessions").mkdir()
