@@ -190,7 +190,10 @@ class _Work:
         if last and not last.undone and self._run.stamp_of(path) == last.stamp:
             # This run has replaced it once, and one undo must lead back to before that.
             away = f".replaced-{free_stamp(path, 'replaced')}"
-            return swap(record, away, FileSet(draft), record.history, descends=True)
+            kept = swap(record, away, FileSet(draft), record.history, descends=True)
+            record.note_examined(FileSet(path, away))
+            record.save()
+            return kept
         stamp = free_stamp(path, "corrupt")
         entry = Quarantine(stamp, outcome="repaired", usable=True, reinstated=True, mended=True)
         entry = replace(entry, was_healthy=path.suffix == ".sqlite")

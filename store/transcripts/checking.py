@@ -48,7 +48,7 @@ class Findings:
     def about(self, transcript: Transcript) -> Iterator[None]:
         """One file's fault does not keep the others from their check."""
         try:
-            with explained():
+            with explained(), dialects.within_limits():
                 yield
         except StoremendError as error:
             self.unchecked.append((transcript, error))

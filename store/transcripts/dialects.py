@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -39,15 +39,21 @@ def read(path: Path, app: str | None) -> Iterator[Scanned | Damage]:
     is_event = IS_EVENT[app] if app else lambda fields: bool(_app_of(fields))
     if path.exists() and not path.is_file() and not path.is_dir():
         raise StoremendError(f"{path} is not a regular file", "Move it out of the app's folder.")
-    with path.open("rb") as file:
-        try:
-            yield from scan(file, is_event)
-        except LimitError as error:
-            where = f" (line {error.line:,})" if error.line else ""
-            raise StoremendError(
-                f"{error}{where}, which is more than storemend reads",
-                "The file is left as it is. To have the rest read, take that part out of a copy.",
-            ) from None
+    with path.open("rb") as file, within_limits():
+        yield from scan(file, is_event)
+
+
+@contextmanager
+def within_limits() -> Iterator[None]:
+    """The quick parser takes deeper JSON than can be edited or shown."""
+    way_on = "The file is left as it is. To have the rest read, take that part out of a copy."
+    try:
+        yield
+    except LimitError as error:
+        where = f" (line {error.line:,})" if error.line else ""
+        raise StoremendError(f"{error}{where}, which is past storemend's limit", way_on) from None
+    except RecursionError:
+        raise StoremendError("its JSON is nested too deeply", way_on) from None
 
 
 def first_record(path: Path, app: str) -> Object:

@@ -57,9 +57,10 @@ class Reader:
     def heading(self) -> tuple[Heading, int]:
         """With the number of its gaps."""
         times, count, lost = [], 0, 0
-        for message in self.messages():
-            count, lost = count + 1, lost + (message is _GAP)
-            times += [message.time] if message.time else []
+        with dialects.within_limits():
+            for message in self.messages():
+                count, lost = count + 1, lost + (message is _GAP)
+                times += [message.time] if message.time else []
         span = min(times, default=None), self._ended or max(times, default=None)
         return Heading(self.id, self.title, *span, count), lost
 

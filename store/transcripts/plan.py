@@ -114,8 +114,9 @@ class Plan:
 
     def lines(self) -> Iterator[bytes]:
         """The mended file. What is not changed keeps its spelling."""
-        for position, line in enumerate(self._records()):
-            yield line + b" " * self.padding.get(position, 0) + b"\n"
+        with dialects.within_limits():
+            for position, line in enumerate(self._records()):
+                yield line + b" " * self.padding.get(position, 0) + b"\n"
 
     def _records(self) -> Iterator[bytes]:
         found = (item for item in dialects.read(self.path, self.app) if type(item) is not Damage)

@@ -7,7 +7,7 @@ from ..text import counted
 from .codex_index import Changes
 from .plan import FAULTS, Plan
 
-RUINED = "no record is left in it, so there is nothing to bring back"
+RUINED = "it is damaged, and no record of a conversation can be read in it"
 
 
 def harm(plan: Plan) -> str:

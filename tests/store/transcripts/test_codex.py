@@ -111,6 +111,7 @@ def test_one_undo_reverses_a_repair_of_the_store_and_of_its_paths(home):
     before = (home / STATE).read_bytes()
     assert storemend("repair").out.count("state_5.sqlite)") == 2
     assert query(home / STATE, "SELECT rollout_path FROM threads") == [(str(talk.path),)]
+    assert "nothing to repair" in storemend("repair").out
     assert storemend("undo").code == 0 and (home / STATE).read_bytes() == before
 
 

@@ -263,6 +263,17 @@ def test_a_line_past_the_limit_is_refused_for_that_file_alone(home, monkeypatch)
     assert talk.id[:8] in result.out
 
 
+@pytest.mark.parametrize("depth", [600, 1010, 5000])
+def test_json_that_is_too_deep_is_refused(home, depth):
+    talk = Talk("pi", home).turns(1, 2)
+    data = damage("pi", talk.lines, "call-lost", 2)[0]
+    deep = b'"toolName":' + b"[" * depth + b"]" * depth
+    talk.save(data := data.replace(b'"toolName":"sh"', deep))
+    result = storemend("repair")
+    assert result.code == 1 and "nested" in result.out and talk.path.read_bytes() == data
+    assert storemend("history", "list").code in (0, 1)
+
+
 def test_the_doctor_reads_recent_files_and_says_so(home, monkeypatch):
     monkeypatch.setattr(checking, "RECENT_FILES", 2)
     old, _ = damaged("pi", home)
@@ -306,7 +317,7 @@ def test_other_files_of_json_lines_are_never_rewritten(home):
     for path in (other, openclaws):
         result = storemend("repair", path)
         assert result.code == 1 and "no transcript of" in result.out
-    assert "no record is left" in storemend("repair", home).out
+    assert "no record of a conversation" in storemend("repair", home).out
     assert before <= contents(home) and not list(home.rglob("*.corrupt-*")) and zeroed.exists()
 
 
