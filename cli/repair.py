@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..store.apps.discovery import Found
+from ..store.apps.discovery import Found, placed
 from ..store.apps.known import APPS
 from ..store.apps.places import folders_of
 from ..store.apps.services import Services
@@ -104,8 +104,9 @@ def _repair(found: Found, wishes: Wishes, show: Progress, services: Services) ->
     from ..store.repair.whole import repair_whole
     from ..store.sql.diagnosis import Diagnosis
 
+    in_place = placed(found)
     try:
-        outcome = services.attempt(found.path, lambda: repair_whole(found, wishes, show))
+        outcome = services.attempt(found.path, lambda: repair_whole(in_place, wishes, show))
     except StoremendError as error:
         way_on = error.next_action
         if isinstance(error, NoSpaceError) and not wishes.to:

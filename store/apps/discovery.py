@@ -36,6 +36,20 @@ def chosen(paths: Sequence[Path], app_names: Sequence[str]) -> list[Found]:
     return list(distinct.values())
 
 
+def placed(found: Found) -> Found:
+    """With the app in whose place it lies, or would lie: naming a store changes nothing of it."""
+    path = Path(os.path.realpath(found.path))
+    for app in () if found.app else APPS.values():
+        for folder in (Path(os.path.realpath(folder)) for folder in folders_of(app)):
+            below = path.relative_to(folder) if path.is_relative_to(folder) else None
+            if below and any(
+                below.match(pattern) and len(below.parts) == pattern.count("/") + 1
+                for pattern in app.stores
+            ):
+                return found._replace(app=app.name)
+    return found
+
+
 def stores_of(app: App) -> Iterator[Found]:
     """A store counts even if only its sidecars or its quarantine are left."""
     for folder in folders_of(app):

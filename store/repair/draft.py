@@ -30,6 +30,7 @@ from ..salvage.salvaging import Unpublished
 from ..sql.connections import open_for_writing, run_first_statement
 from ..sql.copying import snapshot
 from ..sql.reading import reading
+from .kinship import are_kin, columns_of
 
 
 class Draft:
@@ -170,11 +171,13 @@ class Draft:
             if lacking or self.displaces_live:
                 self.needs = self.needs or lacking
                 return False
+            self._require_kin(earlier, old)
             self._adopt(old)
             self.added_conversations = self._conversations(old.tables.db)
             return True
         if old.salvage and (old.salvage.schema == "none" or not old.salvage.verified):
             raise UnsureError("its rows fit none of the store's tables")
+        self._require_kin(earlier, old)
         with reading(self.path) as new:
             matcher = self._matched(old, new)
             if not wanted and not self._is_fresh_start(earlier, matcher):
@@ -192,6 +195,23 @@ class Draft:
         self._adopt(old)
         self.needs, self.displaces_live = ["the upgrade of its earlier store"], True
         return True
+
+    def _require_kin(self, earlier: FileSet, old: Opened) -> None:
+        """Another app's store must not pass for an older version, and take this one's place."""
+        store, app = self._live.main, self.app
+        if self.path:
+            with reading(self.path) as db:
+                app = app_of(Tables(db, store), self._place)
+        known, beside = app.knows(old.tables), earlier.original == store
+        if app.name and old.app.name and not known:
+            raise UnsureError(f"it is a store of {old.app}, not of {app}")
+        if self.path:
+            ours, theirs = columns_of(self.path), columns_of(old.plain)
+            fits = not theirs or are_kin(ours, theirs, named_alike=known or beside)
+        else:
+            fits = known or beside or not (app.signature and app.is_read(store))
+        if not fits:
+            raise UnsureError("its tables are not those of this store")
 
     def _matched(self, old: Opened, new: apsw.Connection) -> Matcher:
         matcher = Matcher(old.tables, new, old.app, True, all_but_the_deleted(old.tables, old.app))

@@ -8,7 +8,7 @@ import pytest
 
 from corpora.app_stores import MODELS, talks
 from tests.stores import make, overwrite, query, ruin_header
-from tests.support import next_action, paste, snapshot, storemend
+from tests.support import contents, next_action, paste, snapshot, storemend
 
 HERMES = MODELS["hermes"]
 
@@ -159,3 +159,21 @@ def test_one_deleted_conversation_comes_back_from_a_backup(home, app):
     for _ in range(2):
         assert storemend("merge", backup, "--into", store, "--conversation", wanted).code == 0
         assert model.shown(store) == kept | {wanted: everything[wanted]}
+
+
+@pytest.mark.parametrize("has_store", [True, False])
+@pytest.mark.parametrize("other", ["opencode", "llm", "openclaw", "unknown"])
+def test_another_apps_store_is_refused_and_never_takes_the_place(home, other, has_store):
+    store = MODELS["hermes"].build(home, talks())
+    if not has_store:
+        store.unlink()
+    if other == "unknown":
+        source = make(
+            Path("x.db"), "CREATE TABLE messages(id, x); INSERT INTO messages VALUES (1, 2)"
+        )
+    else:
+        source = MODELS[other].build(Path("elsewhere").absolute(), talks())
+    before = contents(store.parent)
+    result = storemend("repair", store, "--from", source)
+    assert result.code == 1 and "could not be merged" in result.out
+    assert contents(store.parent) == before
