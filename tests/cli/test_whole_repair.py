@@ -348,3 +348,20 @@ def test_the_command_for_the_scraps_lists_them_and_changes_nothing(home):
     before = contents(store.parent)
     pasted = paste(line)
     assert pasted.code == 0 and "part" in pasted.out and contents(store.parent) == before
+
+
+def test_an_openclaw_session_seems_no_older_than_its_import(home):
+    store, imported = MODELS["openclaw"].build(home, talks()), 4 * 10**12
+    make(
+        store,
+        "ALTER TABLE session_windows ADD transcript_updated_at;"
+        "CREATE TABLE transcript_rewrite_watermarks(session_id PRIMARY KEY, generation,"
+        " updated_at);"
+        "INSERT INTO transcript_rewrite_watermarks"
+        f" SELECT session_id, 'g', {imported} FROM session_windows",
+    )
+    lose(store, "session_windows", leaves=slice(None))
+    assert result_of()["ok"]
+    assert query(store, "SELECT DISTINCT transcript_updated_at FROM session_windows") == [
+        (imported,)
+    ]

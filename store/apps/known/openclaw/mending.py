@@ -309,6 +309,11 @@ def _place_windows(m: Mending) -> None:
             f" max(created_at) AS transcript_updated_at FROM {EVENTS} WHERE session_id = ?1",
             session,
         )
+        if m.has(WATERMARKS):
+            # Imported events are older than their import, by which cold storage counts the days.
+            later = f"SELECT updated_at AS transcript_updated_at FROM {WATERMARKS}"
+            later += " WHERE session_id = ? AND updated_at > ?"
+            row |= m.first(later, session, row["updated_at"] or 0)
         row |= {c: node.get(c) for c in ("parent_session_key", "spawned_by", "display_name")}
         row |= {"session_key": key, "session_entry_provenance": 1}
         row |= remnants[session].values if session in remnants else {}
