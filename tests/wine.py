@@ -50,7 +50,7 @@ def windows_python():
 
 
 def wheel_in(scratch):
-    junk = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    junk = shutil.ignore_patterns(".git", ".venv", ".*_cache", "build", "*.egg-info", "__pycache__")
     shutil.copytree(ROOT, scratch / "checkout", ignore=junk)
     subprocess.run([*PIP, "wheel", "--no-deps", "-w", scratch, scratch / "checkout"], check=True)
     return next(scratch.glob("*.whl"))

@@ -32,7 +32,7 @@ def exported(*words):
     files = storemend("history", "export", "--json", "--format", "jsonl", "-o", "out", *words).json[
         "files"
     ]
-    records = (list(map(json.loads, Path(file).read_text().splitlines())) for file in files)
+    records = (list(map(json.loads, Path(file).read_text("utf-8").splitlines())) for file in files)
     return {head["id"]: [message["text"] for message in rest] for head, *rest in records}
 
 
@@ -164,7 +164,7 @@ def test_users_text_stays_text_in_pages_and_names(home, form):
         assert has_mode(file, 0o600) and file.name.isprintable()
         viewer = MarkdownIt().enable("table")
         viewer.validateLink = lambda url: True
-        page = Page(file.read_text() if form == "html" else viewer.render(file.read_text()))
+        page = Page(file.read_text("utf-8") if form == "html" else viewer.render(file.read_text()))
         assert page.tags.count("script") == (file.name == "index.html")
         assert not {"img", "i", "b"} & set(page.tags) and "onerror" not in dict(page.attributes)
         tags += page.tags
