@@ -117,7 +117,8 @@ class Talk:
             "r": {"type": "function_call_output", "call_id": call, "output": text},
         }
         content = [{"type": "text", "text": text}]
-        said = {"type": "message", "role": role, "content": content}
+        block = {"type": "input_text" if kind == "u" else "output_text", "text": text}
+        said = {"type": "message", "role": role, "content": [block]}
         self.add(type="response_item", payload=items.get(kind, said))
         if kind in "ua":
             self._event("item_completed", item={"type": shown, "content": content})
@@ -227,6 +228,8 @@ def damage(app, lines, kind, turn):
     }
     changes, lost = ways[kind]()
     data = b"".join((changes if kind in ("notepad", "utf-16") else every | changes).values())
+    if app == "codex" and kind in ("torn-joined", "nuls-over"):
+        lost = []  # The copy for the screen is whole.
     return data, {mark for n in lost for mark in marks_in(lines[n])}
 
 

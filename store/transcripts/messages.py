@@ -21,16 +21,13 @@ from . import dialects
 from .checking import TREES, codex_home
 from .plan import Plan
 from .rollouts import Rollout
+from .second_copies import are_twins, on_the_screen
 from .trees import Tree
 
 _GAP = Message("system", (Part("text", LOST),))
 _BRANCHES = f"{NOTE}what follows was taken back, or said on another branch]"
 _TITLES = ("summary", "aiTitle", "customTitle")
 _INJECTED = re.compile(r"\s*(</?[a-z_]+[ >]|# AGENTS\.md)")
-_SPOKEN = {
-    **dict.fromkeys(("user_message", "UserMessage"), "user"),
-    **dict.fromkeys(("agent_message", "AgentMessage"), "assistant"),
-}
 
 
 class Reader:
@@ -160,16 +157,8 @@ def _typed(body: Object) -> tuple[Part, ...]:
     return tuple(part for part in parts_of(body.get("content")) if not _INJECTED.match(part.text))
 
 
-def _are_twins(one: str, other: str) -> bool:
-    """Damage may have ruined some characters of either."""
-    if one == other or "\ufffd" not in one + other:
-        return one == other
-    ruined, sound = (one, other) if "\ufffd" in one else (other, one)
-    return all(piece in sound for piece in ruined.split("\ufffd"))
-
-
 class _Twins:
-    """Codex writes each message once for the model and once for the screen. Either will do."""
+    """Of the two copies of a message in a rollout, gives the first."""
 
     def __init__(self) -> None:
         self._unpaired: dict[tuple[bool, str], deque[str]] = defaultdict(lambda: deque(maxlen=16))
@@ -191,7 +180,7 @@ class _Twins:
         message, for_model = Message(role, parts, time), kind == "response_item"
         if words := message.text.strip():
             others = self._unpaired[not for_model, role]
-            if twin := next((other for other in others if _are_twins(words, other)), None):
+            if twin := next((other for other in others if are_twins(words, other)), None):
                 others.remove(twin)
                 return None
             self._unpaired[for_model, role].append(words)
@@ -201,10 +190,7 @@ class _Twins:
         if body.get("type") == "task_started":
             self._unpaired[True, "assistant"].clear()
             self._unpaired[False, "assistant"].clear()
-        item = body.get("item") if body.get("type") == "item_completed" else body
-        if not isinstance(item, dict) or not (role := _SPOKEN.get(as_text(item.get("type")))):
-            return "", ()
-        return role, parts_of(item.get("content") or item.get("message"))
+        return on_the_screen(body)[:2]
 
     def _for_the_model(self, body: Object) -> tuple[str, tuple[Part, ...]]:
         kind, call = as_text(body.get("type")), as_text(body.get("call_id"))

@@ -68,6 +68,8 @@ class Plan:
     """Whether any record is of this app's kind."""
     messages: int = 0
     hidden: int = 0
+    restored: int = 0
+    """Of those, how many are lost but for a second copy."""
     refused: bool = False
     """Whether the app will not open it at all."""
     gaps: set[int] = field(default_factory=set)

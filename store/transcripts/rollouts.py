@@ -17,6 +17,7 @@ from ..jsonl.records import Damage
 from ..jsonl.scanning import SOUND
 from . import dialects
 from .plan import LOST_CALL, PLACEHOLDER_TOOL, Plan
+from .second_copies import lost_for_the_model
 
 _CALL_OF = {"function_call_output": "function_call", "custom_tool_call_output": "custom_tool_call"}
 _CALLS = (*_CALL_OF.values(), "local_shell_call")
@@ -150,6 +151,10 @@ class Rollout:
             plan.change(self.header[0], "payload", body)
             plan.fault(1, "fork_base")
             plan.refused = True
+        for position, record in lost_for_the_model(plan.path, plan.gaps) if plan.gaps else ():
+            plan.added.setdefault(position, []).append(record)
+            plan.restored += 1
+        plan.messages, plan.hidden = plan.messages + plan.restored, plan.hidden + plan.restored
         for line, position, call in self._orphans:
             # A fork's first result may answer a call of the thread that it came from.
             if call["payload"]["call_id"] not in self._calls and not (self.base and position < 2):

@@ -40,6 +40,8 @@ def what_was_done(plan: Plan) -> tuple[str, ...]:
     if plan.gaps:
         were = "is" if len(plan.gaps) == 1 else "are"
         notes.append(f"at least {counted(len(plan.gaps), 'record')} of it {were} lost")
+    if plan.restored:
+        notes.append(f"{counted(plan.restored, 'message')} came from Codex's copy for its screen")
     if plan.counts["invalid_utf8"] or plan.counts["lone_surrogate"]:
         notes.append("characters that were ruined now show as \ufffd")
     notes += (f"line {link.line:,} now follows line {link.to_line:,}" for link in plan.links)

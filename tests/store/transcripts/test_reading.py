@@ -10,6 +10,8 @@ from tests.store.transcripts.models import marks
 from tests.store.transcripts.test_mending import everything, parallel, rewound
 from tests.support import next_action, paste, snapshot, storemend
 
+LOSING = ("torn-joined", "nuls-over", "cut-short")
+
 
 def read(talk):
     messages = list(Reader(talk.path, talk.app).messages())
@@ -23,8 +25,8 @@ def test_a_damaged_transcript_gives_each_surviving_message_once(home, app):
         data, lost = damage(app, talk.lines, kind, 2)
         said, messages = read(talk.save(data))
         assert said == [m for m in everything(1, 2, 3) if m not in lost or m.encode() in data], kind
-        if kind in ("torn-joined", "nuls-over", "cut-short", "joined", "notepad", "nuls-before"):
-            assert any(m.damage for m in messages) == bool(lost), kind
+        if kind in (*LOSING, "joined", "notepad", "nuls-before"):
+            assert any(m.damage for m in messages) == (kind in LOSING), kind
 
 
 @pytest.mark.parametrize("app", APPS)
