@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import json
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -12,7 +13,7 @@ from uuid import UUID
 from ..conversations.model import NOTE
 from ..fs.fileset import FileSet
 from ..jsonl import limits
-from ..jsonl.jsontext import Object, dump, edit
+from ..jsonl.jsontext import Object, edit
 from ..jsonl.records import Damage
 from . import dialects
 
@@ -123,11 +124,16 @@ class Plan:
     def _records(self) -> Iterator[bytes]:
         found = (item for item in dialects.read(self.path, self.app) if type(item) is not Damage)
         for position, item in enumerate(found):
-            yield from (dump(record).encode() for record in self.added.get(position, ()))
+            yield from map(_spelled, self.added.get(position, ()))
             if position not in self.dropped:
                 raw, changes = item[2], self.edits.get(position)
                 assert isinstance(raw, bytes)
                 yield edit(raw.decode(), changes).encode() if changes else raw.strip()
+
+
+def _spelled(record: Object) -> bytes:
+    """With no escapes, so that it fits where the lost record lay."""
+    return json.dumps(record, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
 
 
 def made_id(*seeds: object) -> str:
