@@ -87,7 +87,8 @@ def test_only_deep_finds_an_index_out_of_step(tmp_path):
     assert storemend("doctor", store).code == 0
     result = storemend("doctor", "--deep", store)
     assert result.code == 1
-    assert "No message is lost" in paste(next_action(result)).out
+    assert "some may be lost or damaged" in paste(next_action(result)).out  # The row was hit.
+    assert storemend("doctor", "--deep", store).code == 0
 
 
 def test_deep_checks_full_text_and_reports_foreign_keys(tmp_path):
