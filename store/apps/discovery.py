@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..fileformat.sniff import MAGIC
-from ..fs.names import DATABASE_ENDINGS, SIDECARS, parse
+from ..fs.names import DATABASE_ENDINGS, FOLDER_ELSEWHERE, SIDECARS, parse
 from .app import App
 from .known import APPS
 from .places import folders_of
@@ -26,7 +26,8 @@ def chosen(paths: Sequence[Path], app_names: Sequence[str]) -> list[Found]:
     """The stores named or found under folders; or those of the apps, by default all."""
     found: list[Found] = []
     for path in (path.absolute() for path in paths):
-        found += search(path) if os.path.isdir(path) else [Found(path)]
+        below = (f for f in search(path) if not FOLDER_ELSEWHERE.fullmatch(f.path.parent.name))
+        found += below if os.path.isdir(path) else [Found(path)]
     for app in APPS.values():
         if app.name in app_names or not (paths or app_names):
             found += stores_of(app)

@@ -8,6 +8,8 @@ from typing import Literal, NamedTuple
 SIDECARS = ("-wal", "-shm", "-journal")
 DATABASE_ENDINGS = (".db", ".sqlite", ".sqlite3", ".vscdb")
 BACKUP_SUFFIXES = (".zst", ".base")
+FOLDER_ELSEWHERE = re.compile("storemend-[0-9a-f]{8}")
+"""Where `repair --to` keeps the quarantines of a store that lives on another disk."""
 
 Kind = Literal["live", "quarantine", "copy", "salvaged", "aside", "replaced", "undone"]
 _DAMAGED = "corrupt(?:ed)?|malformed|broken|damaged|quarantined?|notadb|zeroed"

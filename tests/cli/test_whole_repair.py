@@ -365,3 +365,12 @@ def test_an_openclaw_session_seems_no_older_than_its_import(home):
     assert query(store, "SELECT DISTINCT transcript_updated_at FROM session_windows") == [
         (imported,)
     ]
+
+
+def test_a_quarantine_in_another_folder_is_read_but_never_made_a_store(home):
+    lose(HERMES.build(home, talks()), "messages")
+    assert storemend("repair", "--to", "disk").code == 0
+    before = snapshot(Path("disk"))
+    assert "No store was found" in storemend("repair", "disk").out
+    assert len(storemend("history", "list", "disk", "--json").json["conversations"]) == 4
+    assert snapshot(Path("disk")) == before
