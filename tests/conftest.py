@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import tempfile
 from pathlib import Path
 
@@ -12,6 +13,9 @@ KEPT = (
     *("PATH", "LANG", "LC_", "TMP", "TEMP", "PYTEST_", "PYTHON", "COVERAGE_", "PLAYWRIGHT_"),
     *("SYSTEM", "WINDIR", "COMSPEC", "WINE", "LD_LIBRARY_PATH"),
 )
+
+# A shell ignores Ctrl-C in a background job, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def move_home(monkeypatch, folder):

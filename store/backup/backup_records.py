@@ -95,7 +95,15 @@ def read_backup(path: Path) -> Backup | None:
             ending == INCREMENT,
             str(manifest["spared"]) if manifest.get("spared") else None,
         )
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError, RecursionError):
+    except (
+        FileNotFoundError,
+        NotADirectoryError,
+        ValueError,
+        KeyError,
+        TypeError,
+        RecursionError,
+        OverflowError,
+    ):
         return None
 
 

@@ -95,6 +95,13 @@ def test_changes_are_stored_twice_only_while_they_are_small(generation, latest, 
     assert saving.base_generation(generation, latest, 10**6) == base
 
 
+def test_a_manifest_with_an_impossible_number_counts_as_lost():
+    ((backup, history),) = days(1)
+    manifest = manifest_of(backup.path)
+    manifest.write_text(manifest.read_text().replace('"bytes": ', '"bytes": Infinity, "was": '))
+    assert list_backups() == [] and held_by(backup.path) == history
+
+
 def test_a_lost_manifest_costs_no_backup():
     made = days(4)
     for backup, _ in made[:3]:
