@@ -136,10 +136,19 @@ def rewind(tmp_path, monkeypatch):
     return back
 
 
+def is_everyday(name, fault):
+    """The longest scenes meet a full disk in the soak alone, to keep `make test` short."""
+    return fault == "kill" or (fault == "ENOSPC" and not name.startswith(("repair ", "undo ")))
+
+
 @pytest.mark.parametrize(
-    "fault", [*FAULTS[:2], *(pytest.param(f, marks=pytest.mark.soak) for f in FAULTS[2:])]
+    ("name", "fault"),
+    [
+        pytest.param(name, fault, marks=() if is_everyday(name, fault) else pytest.mark.soak)
+        for name in SCENES
+        for fault in FAULTS
+    ],
 )
-@pytest.mark.parametrize("name", SCENES)
 def test_a_fault_at_any_step_loses_nothing_and_the_next_run_finishes(rewind, name, fault):
     prepare, words, in_place = SCENES[name]
     prepare()

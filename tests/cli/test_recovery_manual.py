@@ -42,7 +42,7 @@ def test_every_command_option_and_public_name_is_there():
     for name, subcommand in command.commands.items():
         (row,) = re.findall(
             rf"^\| `{name}\b.*",
-            PAGE.partition("\n## Commands")[2].partition("\n### ")[0],
+            PAGE.partition("\n## storemend recovery")[2].partition("\n### ")[0],
             re.MULTILINE,
         )
         options = {word for parameter in subcommand.params for word in parameter.opts}
