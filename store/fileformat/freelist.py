@@ -56,6 +56,7 @@ class Freelist:
     def __init__(self, image: Image, unclaimed: Iterable[int], in_use: Sequence[int]) -> None:
         self._image = image
         self.pages: set[int] = set()
+        self.trunks: set[int] = set()
         header = image.header
         self.broken_at = self._follow(header.first_trunk)
         """The page that should have been a trunk, or 0."""
@@ -71,6 +72,7 @@ class Freelist:
     def _follow(self, page: int) -> int:
         while page and page not in self.pages and (trunk := _trunk(self._image, page)):
             self.pages.update((page, *trunk[1]))
+            self.trunks.add(page)
             page = trunk[0]
         return page
 

@@ -44,12 +44,13 @@ class Header:
     back_sound: bool = False
     """Whether the fields from the freelist to the application id could."""
 
-    def to_bytes(self, page_count: int, last_root: int) -> bytes:
+    def to_bytes(self, last_root: int) -> bytes:
         """In rollback mode, so that SQLite can work on the file without a sidecar."""
         encoding = next(code for code, name in ENCODINGS.items() if name == self.encoding)
         return _FIELDS.pack(
             *(MAGIC, self.page_size if self.page_size < 65536 else 1, 1, 1),
-            *(self.reserved, _FRACTIONS, 1, page_count, 0, 0, self.schema_cookie),
+            *(self.reserved, _FRACTIONS, 1, self.page_count, self.first_trunk, self.free_pages),
+            self.schema_cookie,
             *(self.schema_format, self.cache_size, last_root if self.auto_vacuum else 0),
             *(encoding, self.user_version, self.auto_vacuum == 2, self.application_id),
             *(bytes(20), 1, self.sqlite_version),

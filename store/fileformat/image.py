@@ -35,6 +35,7 @@ class Image:
         self._main_size = os.fstat(self._main).st_size if main else 0
         self._sidecar = overlay.file.fileno() if overlay else -1
         self._offsets = overlay.offsets if overlay else {}
+        self.overlaid = self._offsets.keys()
         self._spare = overlay.spare if overlay else ()
         self.spares = range(_FIRST_SPARE, _FIRST_SPARE + len(self._spare))
         """Numbers that no page can have, under which the other versions are read."""
@@ -47,8 +48,8 @@ class Image:
         if overlay:  # A page number from a sidecar may lie, so it cannot size our tables.
             stored = -(-self._main_size // size) + 2 * len(self._offsets) + 2**16
             file_size = min(overlay.page_count, stored) * size
-        self.header = headers.parse(self._read(1, size or SECTOR))
-        self.recognised = headers.settle(self.header, self._read, file_size, size)
+        self.header = headers.parse(self.page(1, size or SECTOR))
+        self.recognised = headers.settle(self.header, self.page, file_size, size)
         self.gaps.clear()
         self.page_size = self.header.page_size
         self.page_count = -(-file_size // self.page_size)
@@ -59,10 +60,9 @@ class Image:
     def origin(self, page: int) -> int:
         return self._spare[page - _FIRST_SPARE][0] if page in self.spares else page
 
-    def page(self, number: int) -> bytes:
-        return self._read(number, self.page_size)
-
-    def _read(self, number: int, size: int) -> bytes:
+    def page(self, number: int, size: int = 0) -> bytes:
+        """`size` is for trying another page size than the store's."""
+        size = size or self.page_size
         if number in self._offsets:
             descriptor, start = self._sidecar, self._offsets[number]
         elif number >= _FIRST_SPARE and number in self.spares:
@@ -103,7 +103,7 @@ class Image:
     def node(self, page: int) -> tuple[bytes, Node | None]:
         if not 1 <= page <= self.page_count and page not in self.spares:
             return b"", None
-        data = self._read(page, self.page_size)
+        data = self.page(page)
         return data, self.format.node(page, data)
 
     def cells(self, ref: int, typed: bool = True) -> tuple[bytes, list[Cell]]:
@@ -131,7 +131,7 @@ class Image:
         page, room = cell.overflow, self.format.usable - 4
         left, seen = cell.size - (cell.local_end - cell.body), set()
         while left > 0 and 1 < page <= self.page_count and page not in seen:
-            data = self._read(page, self.page_size)
+            data = self.page(page)
             yield page, data, 4 + min(left, room)
             seen.add(page)
             page, left = int.from_bytes(data[:4]), left - room

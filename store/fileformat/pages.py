@@ -9,21 +9,20 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from .records import read_header, varint
-from .sectors import SECTOR, has_wrecked_sector
-from .sniff import TEXT_BYTES
+from .sectors import SECTOR, TEXT_AS_ASCII, has_wrecked_sector
 
 INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF = 2, 5, 10, 13
 KINDS = (INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF)
 FILE_HEADER_SIZE = 100
-_HEADER = struct.Struct(">BHHHB")
+NODE_HEADER = struct.Struct(">BHHHB")
 _TWO_SHORTS = struct.Struct(">HH")
 _LARGEST_PAYLOAD = 2**31 - 1
-_MANY_CELLS = 12
+_MANY_CELLS, _SMALL_CELL = 12, 136
 _new = tuple.__new__  # Three times as quick as a named tuple's own.
 
 
 @cache
-def _shorts(count: int) -> Callable[[bytes, int], tuple[int, ...]]:
+def shorts(count: int) -> Callable[[bytes, int], tuple[int, ...]]:
     return struct.Struct(f">{count}H").unpack_from
 
 
@@ -113,12 +112,12 @@ class Format:
 
     def node(self, page: int, data: bytes) -> Node | None:
         at = FILE_HEADER_SIZE if page == 1 else 0
-        kind, first_free, count, content_start, fragments = _HEADER.unpack_from(data, at)
+        kind, first_free, count, content_start, fragments = NODE_HEADER.unpack_from(data, at)
         first_pointer = at + (8 if kind >= INDEX_LEAF else 12)
         if kind not in KINDS or first_pointer + 6 * count > self.usable:
             return None
         right = 0 if kind >= INDEX_LEAF else int.from_bytes(data[at + 8 : at + 12])
-        pointers = _shorts(count)(data, first_pointer)
+        pointers = shorts(count)(data, first_pointer)
         return _new(Node, (kind, pointers, first_free, content_start or 65536, fragments, right))
 
     def cell(
@@ -147,7 +146,7 @@ class Format:
         return [cell for cell in listed if cell]
 
     def children(self, data: bytes, node: Node) -> list[int]:
-        return [*(int.from_bytes(data[at : at + 4]) for at in node.pointers), node.right_child]
+        return [int.from_bytes(data[at : at + 4]) for at in node.pointers] + [node.right_child]
 
     def freeblocks(self, data: bytes, at: int) -> Iterator[tuple[int, int]]:
         """The start and end of each, for as long as the list is sound."""
@@ -158,20 +157,19 @@ class Format:
             yield at, at + size
             at = following
 
-    def large_cells(self, data: bytes, node: Node, by_looks: bool = False) -> list[int] | None:
-        """If the cells account for the whole page, those that spill or hide a wrecked sector.
+    def freed(self, data: bytes, first_free: int) -> int:
+        total = 0
+        for start, end in self.freeblocks(data, first_free) if first_free else ():
+            total += end - start
+        return total
 
-        This sees every row of a store, so it is written for speed.
-        """
+    def large_cells(self, data: bytes, node: Node, by_looks: bool = False) -> list[int] | None:
+        """If the cells account for the whole page, those that spill or hide a wrecked sector."""
         kind, pointers, first_free, content_start, fragments, _ = node
-        room = self.usable - content_start - fragments
-        while 0 < first_free <= self.usable - 4:
-            following, size = _TWO_SHORTS.unpack_from(data, first_free)
-            if size < 4 or first_free + size > self.usable or 0 < following < first_free + size:
-                break
-            room, first_free = room - size, following
+        room = self.usable - content_start - fragments - self.freed(data, first_free)
         try:
-            if len(pointers) > _MANY_CELLS and self._small_cells_fill(data, kind, pointers, room):
+            many = len(pointers) > _MANY_CELLS and room < _SMALL_CELL * len(pointers)
+            if many and self._small_cells_fill(data, kind, pointers, room):
                 return []
             return self._large_among(data, kind, pointers, room, by_looks)
         except IndexError:
@@ -212,7 +210,7 @@ class Format:
                 if size > most:
                     large.append(start)
                     size = self.local_size(size, kind) + 4
-                elif data[at + -at % SECTOR : end : 8].translate(None, TEXT_BYTES):
+                elif not data[at + -at % SECTOR : end : 8].translate(TEXT_AS_ASCII).isascii():
                     large += [start] * has_wrecked_sector(data, at, end)
             room -= at + size - start
         return None if room else large
@@ -231,5 +229,5 @@ class Format:
                 used = sum(cell.end - cell.start for cell in cells)
         except IndexError:
             return False
-        used += sum(end - start for start, end in self.freeblocks(data, node.first_free))
+        used += self.freed(data, node.first_free)
         return node.content_start + node.fragments + used == self.usable

@@ -26,6 +26,7 @@ MOST_COLUMNS = 2000
 _SIZES = (0, 1, 2, 3, 4, 6, 8, 8, 0, 0)
 _CLASSES = (NULL, *[INTEGER] * 6, REAL, INTEGER, INTEGER)
 _PLAIN_TYPES = frozenset(range(128)) - {10, 11}
+_RANKS = {type(None): 0, Text: 2, bytes: 3}  # Numbers have rank 1.
 _DOUBLE = struct.Struct(">d")
 
 
@@ -48,6 +49,8 @@ def varint(data: bytes | bytearray, at: int) -> tuple[int, int]:
 
 
 def to_varint(value: int) -> bytes:
+    if 2**14 <= value < 2**21:  # Most rowids.
+        return (value << 2 & 0x7F0000 | value << 1 & 0x7F00 | value & 0x7F | 0x808000).to_bytes(3)
     value &= 2**64 - 1
     if value >> 56:
         return bytes([*(value >> shift & 127 | 128 for shift in range(57, 7, -7)), value & 255])
@@ -176,14 +179,17 @@ def order_of(columns: Sequence[tuple[str, bool]], encoding: str) -> Order | None
     def key(values: Sequence[Value]) -> Key:
         parts: list[Key] = []
         for value, (fold, descending) in zip(values, rules, strict=False):
-            if isinstance(value, Text):
-                part: Key = (2, fold(value) if fold else value)
-            else:
-                part = (0, 0) if value is None else (3 if isinstance(value, bytes) else 1, value)
+            folded = fold(value) if fold and isinstance(value, Text) else value
+            part = (_RANKS.get(type(value), 1), 0 if value is None else folded)
             parts.append(_Descending(part) if descending else part)
         return tuple(parts)
 
-    return key
+    def plain_key(values: Sequence[Value]) -> Key:
+        return tuple(
+            [(_RANKS.get(type(v), 1), 0 if v is None else v) for v in values[: len(rules)]]
+        )
+
+    return key if any(fold or descending for fold, descending in rules) else plain_key
 
 
 def values_of_key(key: Key) -> list[Value]:

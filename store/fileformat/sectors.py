@@ -7,6 +7,8 @@ from .sniff import TEXT_BYTES
 SECTOR = 512
 ZEROS = bytes(SECTOR)
 _ALL_BYTES = bytes(range(256))
+TEXT_AS_ASCII = bytes(0 if byte in TEXT_BYTES else 128 for byte in _ALL_BYTES)
+"""A table to translate with, which is quicker on a few bytes than deleting those of text."""
 
 
 def is_noise(span: bytes) -> bool:
@@ -25,7 +27,7 @@ def has_wrecked_sector(data: bytes, start: int, end: int) -> bool:
     """Among the sectors that start in this span."""
     start += -start % SECTOR
     # A look at every eighth byte clears most: neither zeros nor noise would pass for text.
-    if not data[start:end:8].translate(None, TEXT_BYTES):
+    if data[start:end:8].translate(TEXT_AS_ASCII).isascii():
         short_end = (end - 1) % SECTOR <= SECTOR // 2 and start < end
         return short_end and is_wrecked(data[(end - 1) & -SECTOR :][:SECTOR])
     sectors = (data[at : at + SECTOR] for at in range(start, end, SECTOR))

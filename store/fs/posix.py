@@ -65,6 +65,13 @@ def forget_cached(path: Path) -> None:
             os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
+def append_from(source: int, start: int, size: int, target: int) -> int:
+    """Write up to that many bytes of one file to another, and return how many. Shares no blocks."""
+    if MACOS:
+        return os.write(target, read_at(source, size, start))
+    return os.sendfile(target, source, start, size)
+
+
 def clone(source: Path, empty: Path) -> bool:
     """Make a scratch file share the blocks of another, if the file system can."""
     if MACOS:

@@ -181,6 +181,10 @@ def forget_cached(path: Path) -> None:
         _close(_opened(path, sharing=7, flags=0x20000000))
 
 
+def append_from(source: int, start: int, size: int, target: int) -> int:
+    return os.write(target, read_at(source, size, start))
+
+
 def clone(source: Path, empty: Path) -> bool:
     """NTFS cannot."""
     return False

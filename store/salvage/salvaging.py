@@ -30,7 +30,8 @@ from . import reporting
 from .lenders import Lenders, open_lenders
 from .output.amendments import amend
 from .output.aside import AsideFile, writing_aside
-from .output.rebuild import Built, rebuild, turn_to_wal_mode, verify
+from .output.head_start import HEADROOM, head_start
+from .output.rebuild import Built, Output, rebuild, turn_to_wal_mode, verify
 from .placement.lost_commits import rows_of_lost_commits
 from .placement.planning import plan_of
 from .placement.remnants import evidence_of, lacks_of
@@ -38,8 +39,6 @@ from .salvage_advice import next_action, summary, way_back
 from .salvage_report import Salvage
 from .survey.examination import Examination
 from .survey.sources import Source, WalChoice, open_source
-
-_HEADROOM = 1.1
 
 
 @dataclass
@@ -73,6 +72,12 @@ class Options(NamedTuple):
 
 
 _DEFAULTS = Options()
+
+
+class _Scratch(NamedTuple):
+    output: Path
+    aside: Path
+    copied: Callable[[], bool]
 
 
 @isolated
@@ -120,8 +125,13 @@ def salvage_set(
         named = options.schema_from, options.fill_from, options.lenient
         lenders = open_lenders(stack, source.original, target.parent, *named)
         guard = unchanging(source) if source.main.exists() else nullcontext()
-        with guard, open_source(source, options.wal, lenders.donors, progress) as opened:
-            report = _salvage(opened, lenders, options, progress, unfinished, unfinished_aside)
+        with (
+            guard,
+            head_start(source, unfinished) as copied,
+            open_source(source, options.wal, lenders.donors, progress) as opened,
+        ):
+            scratch = _Scratch(unfinished, unfinished_aside, copied)
+            report = _salvage(opened, lenders, options, progress, scratch)
         names = (Path(f"{target}.aside{f'.{n}' if n > 1 else ''}") for n in count(1))
         aside = report.aside and next(name for name in names if not FileSet(name).present())
         report = replace(report, output=target, aside=aside)
@@ -163,20 +173,23 @@ def _header(exam: Examination, source: FileSet, donors: list[Donor]) -> Header:
 
 
 def _salvage(
-    source: Source, lenders: Lenders, options: Options, progress: Progress, *unfinished: Path
+    source: Source, lenders: Lenders, options: Options, progress: Progress, scratch: _Scratch
 ) -> Salvage:
     if not (exam := source.exam):
         raise _nothing(source.files.main)
-    (output, aside_path), image, catalog = unfinished, exam.image, exam.schema.catalog
+    (output, aside_path, copied), image, catalog = scratch, exam.image, exam.schema.catalog
     in_use = max(0, image.page_count - len(exam.freelist.pages)) * image.page_size
     elsewhere = command("storemend", "salvage", source.files.main, "-o", "salvaged.db")
     way_on = f"Free some space, or change to a folder on another disk and run: {elsewhere}"
-    files.require_space(output.parent, int(min(in_use, source.files.size()) * _HEADROOM), way_on)
+    if not (holds_copy := copied()):
+        os.truncate(output, 0)
+        files.require_space(output.parent, int(min(in_use, source.files.size()) * HEADROOM), way_on)
     header = _header(exam, source.files, lenders.donors)
     exam, plan, *_ = planned = plan_of(exam, progress)
     report = partial(reporting.report, source, planned, header, output, lenders.notes)
     files.step("write", output)
     if reporting.schema_state(exam, plan) == "none":
+        os.truncate(output, 0)
         with writing_aside(output, image.encoding) as by_shape:
             by_shape.add_cells(image, plan.aside)
         if not by_shape.counts:
@@ -184,7 +197,7 @@ def _salvage(
         built = Built(problems=verify(output, catalog)[0])
         return replace(report(built, None), rows_saved=by_shape.counts.total())
     amending = partial(amend, planned, lenders.backups, options.stub_parents)
-    built = rebuild(exam, plan, header, output, amending, progress)
+    built = rebuild(exam, plan, Output(output, header, holds_copy), amending, progress)
     files.step("write", aside_path)
     with writing_aside(aside_path, image.encoding) as aside:
         aside.add_cells(image, plan.aside + built.refused)

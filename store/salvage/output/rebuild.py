@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import apsw
 
@@ -25,13 +26,13 @@ from ...text import identifier
 from ..placement.placement import MISFIT, REFUSED, Aside
 from ..placement.plan import Plan
 from ..survey.examination import Examination
-from ..survey.schema import schema_table
 from . import virtual_rebuild
 from .amendments import Amendments
+from .page_file import PageFile, blank_free_pages
 from .writer import Writer
 
 # A small cache has SQLite sort on several threads; a large one helps it look up parents.
-_SORTING_KIB, _LOOKUP_KIB = 4_000, 48_000
+_SORTING_KIB, _SORTING_THREADS, _LOOKUP_KIB = 1_000, 4, 48_000
 _REFUSALS = (apsw.ConstraintError, apsw.MismatchError, apsw.SQLError, apsw.TooBigError)
 _FAILURES = (*_REFUSALS, *integrity.DAMAGE)
 
@@ -53,23 +54,42 @@ Amend = Callable[[apsw.Connection, list[Aside]], Amendments]
 """Adds rows from elsewhere, once the saved ones are in or have been refused."""
 
 
+class Output(NamedTuple):
+    path: Path
+    header: Header
+    holds_copy: bool
+    """Whether the file starts as a copy of the store's, whose sound leaves can stay."""
+
+
+def is_worth_keeping(*, pages: int, unused: int, auto_vacuum: int) -> bool:
+    """What is not kept becomes free pages, of which a fully vacuumed store is to have none."""
+    return auto_vacuum != 1 and 4 * unused <= pages
+
+
 def rebuild(
-    exam: Examination, plan: Plan, header: Header, output: Path, amend: Amend, progress: Progress
+    exam: Examination, plan: Plan, output: Output, amend: Amend, progress: Progress
 ) -> Built:
-    """A table that SQLite objects to is loaded again row by row, so that it can refuse some."""
-    careful = {table for table in exam.schema.catalog.tables if table.realigned}
+    """A table that SQLite objects to is loaded again row by row, so that it can refuse some.
+
+    Any attempt but the first writes every page anew.
+    """
+    careful, image = {table for table in exam.schema.catalog.tables if table.realigned}, exam.image
+    keeping = output.holds_copy and is_worth_keeping(
+        pages=image.page_count,
+        unused=plan.unused_pages + len(image.overlaid),
+        auto_vacuum=image.header.auto_vacuum,
+    )
     while True:
         attempt = _Attempt(exam, plan, careful, progress)
-        attempt.write(output, header)
+        attempt.write(output._replace(holds_copy=keeping))
         # The disk takes the bulk while SQLite works, which leaves little for the last sync.
         with worker_threads(1) as beside:
-            flushing = beside.submit(system.flush, output)
-            objections = attempt.complete(output, amend) - careful
+            flushing = beside.submit(system.flush, output.path)
+            objections = attempt.complete(output.path, amend) - careful
             flushing.result()
-        if not objections:
-            break
-        careful |= objections
-    return attempt.built
+        if not objections and not (keeping and attempt.built.problems):
+            return attempt.built
+        careful, keeping = careful | objections, False
 
 
 def verify(output: Path, catalog: Catalog) -> tuple[list[str], set[Table]]:
@@ -113,13 +133,13 @@ class _Attempt:
             return agrees and not table.damaged and not table.singles
         return tree not in self._careful and tree.name not in self._emptied
 
-    def write(self, output: Path, header: Header) -> None:
-        image, trees = self._exam.image, self._catalog.trees
-        with output.open("wb", buffering=2**20) as file:
-            writer = Writer(file, image, self._plan.spills)
-            roots = {name: writer.reserve_root() for name in trees}
+    def write(self, output: Output) -> None:
+        image, trees, survey = self._exam.image, self._catalog.trees, self._plan.survey
+        with output.path.open("r+b", buffering=2**20) as file:
+            pages = PageFile(file, image, survey.chains, len(trees), output.holds_copy)
+            writer, roots = Writer(pages, survey), dict(zip(trees, pages.roots, strict=True))
             for name, tree in trees.items():
-                self._progress(f"Writing {name}", writer.pages, image.page_count)
+                self._progress(f"Writing {name}", 0, 0)
                 refs = self._plan.loads[tree].refs if self._is_copied(tree) else ()
                 writer.write_tree(tree, roots[name], refs)
 
@@ -131,12 +151,13 @@ class _Attempt:
                 for e in self._catalog.entries
                 for root in [roots.get(e.name, 0) if e.type != "trigger" else 0]
             ]
-            writer.finish(schema_table(), records, header)
+            writer.finish(records, output.header)
 
     def complete(self, output: Path, amend: Amend) -> set[Table]:
         """Returns the tables that SQLite objects to."""
         with open_for_mending(output, self._catalog) as db:
-            db.execute(f"PRAGMA cache_size=-{_SORTING_KIB}; PRAGMA threads=2").fetchall()
+            db.pragma("cache_size", -_SORTING_KIB)
+            db.pragma("threads", _SORTING_THREADS)
             if objections := {table for table in self._catalog.tables if not self._load(db, table)}:
                 self.built.problems = [f"{table.name} cannot be loaded" for table in objections]
                 return objections
@@ -150,10 +171,13 @@ class _Attempt:
             self._progress("Rebuilding full-text indexes", 0, 0)
             self.built.rebuilt, told = virtual_rebuild.rebuild(db, self._catalog, self._stale)
             self.built.left_to_app += told
+        blank_free_pages(output)
         self._progress("Verifying", 0, 0)
-        with worker_threads(1) as beside:
+        with worker_threads(2) as beside:
+            flushing = beside.submit(system.flush, output)
             counting = beside.submit(self._count, output)
             objections = self._check(output)
+            flushing.result()
             if not self.built.problems:
                 self.built.problems = counting.result()
             return objections

@@ -82,7 +82,7 @@ class _Table:
     ) -> None:
         assert isinstance(scan.tree, Table)
         self._exam, self._image, self._identity, self._result = exam, exam.image, identity, result
-        self._scan, self._table, self._spills = scan, scan.tree, plan.spills
+        self._scan, self._table, self._spills = scan, scan.tree, plan.survey.chains.spills
         load = plan.loads[scan.tree]
         self._held, self._loss = replace(scan, content=load.refs), Loss(gaps(load))
         self._offers: dict[Key, list[_Offer]] = defaultdict(list)

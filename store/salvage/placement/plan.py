@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import repeat
 
@@ -14,6 +14,7 @@ from ...fileformat.trees import Index, Table, Tree
 from ...text import counted
 from ..survey.examination import Examination, holds_history
 from ..survey.scans import Scan
+from ..survey.survey import Survey
 from .candidates import Candidate
 from .placement import Aside, Placement
 
@@ -41,9 +42,16 @@ class Plan:
     loads: dict[Tree, Load]
     aside: list[Aside]
     notes: list[str]
-    spills: Mapping[int, tuple[int, ...]]
+    survey: Survey
+    """With the strays that were placed."""
     torn: set[int]
     renumbered: set[int] = field(default_factory=set)
+
+    @property
+    def unused_pages(self) -> int:
+        """About how many of the store's pages are free, destroyed or left out."""
+        placed = sum(is_whole_leaf(c.ref) for load in self.loads.values() for c in load.candidates)
+        return self.survey.owners[1:-2].count(0) - placed
 
 
 def make_plan(exam: Examination, placement: Placement) -> Plan:
@@ -51,7 +59,7 @@ def make_plan(exam: Examination, placement: Placement) -> Plan:
     for tree, singles in placement.singles.items():
         refs[tree] = [*refs.get(tree, ()), *singles]
     survey = exam.survey.with_cells(refs, placement.rejected)
-    plan = Plan({}, list(placement.aside), [], survey.spills, placement.torn)
+    plan = Plan({}, list(placement.aside), [], survey, placement.torn)
     plan.renumbered, scans = placement.renumbered, survey.scans.values()
     steady = (scan for scan in scans if holds_history(scan) and not scan.naturally_odd)
     damaged = exam.schema.damaged or bool(placement.torn) or any(scan.damaged for scan in scans)

@@ -14,15 +14,18 @@ from ...fileformat.pages import (
     INDEX_INTERIOR,
     INDEX_LEAF,
     TABLE_LEAF,
+    Cell,
     Node,
     cell_ref,
     leaf_ref,
     parts_of,
     rowid_at,
 )
-from ...fileformat.records import Key, varint
+from ...fileformat.plain import plain_leaf
+from ...fileformat.records import Key, to_varint, varint
 from ...fileformat.trees import Table, Tree
 from ...progress import Progress, silent
+from .chains import Chains
 from .scans import DEEPEST, Hole, Scan, within
 
 OVERFLOW, RESERVED, _FIRST_TREE = 1, 2, 3
@@ -37,10 +40,10 @@ class Survey:
         self._trees: list[Tree] = []
         self.owners = array("I", bytes(4 * (image.page_count + 3)))
         """For each page, the number of the scan that reached it, or what else it is."""
-        self.spills: dict[int, tuple[int, ...]] = {}
-        """For each accepted leaf, where its pointers to overflow pages stand."""
+        self.last_rowids = array("q", bytes(8 * (image.page_count + 1)))
+        """That of most leaves, so that they need not be read again; zero for other pages."""
+        self.chains = Chains(image.page_count)
         self.contested: list[tuple[int, Scan]] = []
-        self._chain_cells = array("Q", bytes(8 * (image.page_count + 2)))
         self._bans, self._progress, self._visited = set(bans), progress, 0
         for page in (*pointer_maps(image), image.lock_page):
             if page <= image.page_count:
@@ -80,14 +83,13 @@ class Survey:
     ) -> Survey:
         """A copy that has also checked these strays' cells, and claimed their overflow pages."""
         more = copy(self)
-        more.owners, more._chain_cells = self.owners[:], self._chain_cells[:]
-        more.spills = dict(self.spills)
+        more.owners, more.chains = self.owners[:], self.chains.copy()
         more.scans = {tree: scan.copy() for tree, scan in self.scans.items()}
         for tree, (ref, reason) in ((t, row) for t in rejected for row in rejected[t].items()):
             page, start, _ = parts_of(ref)
             more.scans[tree].rejected_cells[page][start] = reason
             for page, _, _ in self.image.chain(self.image.cells(ref)[1][0]):
-                more.owners[page] = 0 if self._chain_cells[page] == ref else more.owners[page]
+                more.owners[page] = 0 if self.chains.cells[page] == ref else more.owners[page]
         for scan, ref in ((more.scans[tree], ref) for tree in refs for ref in refs[tree]):
             page, start, kind = parts_of(ref)
             data, node = self.image.node(page)
@@ -110,7 +112,8 @@ class Survey:
             return
         self.owners[page] = scan.number
         scan.rows += len(node.pointers)
-        self._check_cells(scan, page, data, node.kind, large)
+        if large:
+            self._check_cells(scan, page, data, node.kind, large)
         if node.kind == INDEX_INTERIOR:
             for child in self.image.format.children(data, node):
                 self._count(scan, child, depth + 1)
@@ -221,43 +224,42 @@ class Survey:
         self._visited += len(node.pointers)
         self._progress("Reading pages", self._visited, self.image.page_count)
         *children, last = layout.children(data, node)
-        for child, key, start in zip(children, keys, node.pointers, strict=True):
-            if not (tree.by_rowid and self._plain_leaf(scan, child, low, key, depth + 1)):
+        if tree.by_rowid:
+            self._under_rowids(scan, children, low, keys, depth + 1)
+        else:
+            for child, key, start in zip(children, keys, node.pointers, strict=True):
                 self._visit(scan, child, low, key, depth + 1)
-            if not tree.by_rowid:
                 scan.content.append(cell_ref(page, start, node.kind))
-                scan.rows += 1
-            low = key
-        self._visit(scan, last, low, high, depth + 1)
+                scan.rows, low = scan.rows + 1, key
+        self._visit(scan, last, keys[-1] if keys else low, high, depth + 1)
         return True
 
-    def _plain_leaf(self, scan: Scan, page: int, low: Key, high: int, depth: int) -> bool:
-        """`_visit` in brief, for most pages: sound, unclaimed, and ending as promised."""
-        image = self.image
-        if not 1 < page <= image.page_count or self.owners[page] or low is None:
-            return False
-        if self._bans and (scan.tree.name, page) in self._bans:
-            return False
-        node = image.format.node(page, data := image.page(page))
-        if not node or node.kind != TABLE_LEAF or not node.pointers or page in image.gaps:
-            return False
-        if (large := image.format.large_cells(data, node, not scan.opaque)) is None:
-            return False
-        if not low < rowid_at(data, node.pointers[0]) <= rowid_at(data, node.pointers[-1]) == high:
-            return False
-        self.owners[page] = scan.number
-        scan.content.append(leaf_ref(page))
-        scan.rows += len(node.pointers)
-        scan.leaf_depths.add(depth)
-        if large:
-            self._check_cells(scan, page, data, TABLE_LEAF, large)
-        return True
+    def _under_rowids(
+        self, scan: Scan, pages: list[int], low: Key, highs: list[int], depth: int
+    ) -> None:
+        """`_visit` for each page, in brief for the plain leaves that most are."""
+        image, owners, layout, bans = self.image, self.owners, self.image.format, self._bans
+        below = to_varint(low) if low is not None and low >= 0 else b""
+        for page, high in zip(pages, highs, strict=True):
+            last, plain = to_varint(high), None
+            if 1 < page <= image.page_count and not owners[page] and len(below) == len(last):
+                plain = plain_leaf(layout, data := image.page(page), below, last)
+            if plain and page not in image.gaps and not (bans and (scan.tree.name, page) in bans):
+                owners[page], self.last_rowids[page] = scan.number, high
+                scan.content.append(leaf_ref(page))
+                scan.rows += plain[0]
+                scan.leaf_depths.add(depth)
+                if plain[1]:
+                    self._check_cells(scan, page, data, TABLE_LEAF, plain[1])
+            else:
+                self._visit(scan, page, low, high, depth)
+            low, below = high, last if high >= 0 else b""
 
     def _check_cells(
         self, scan: Scan, page: int, data: bytes, kind: int, starts: Iterable[int]
     ) -> None:
         """Judge these cells, and claim the overflow pages of the whole ones."""
-        image, opaque, spills = self.image, scan.opaque, []
+        image, opaque = self.image, scan.opaque
         for start in starts:
             if page in scan.rejected_cells and start in scan.rejected_cells[page]:
                 continue
@@ -271,24 +273,23 @@ class Survey:
                 scan.suspects.append((cell, looks))
             if looks.natural:
                 scan.naturally_odd[looks.natural] += 1
-            if fault := fault or self._claim_chain(scan, cell_ref(page, start, kind), pages):
+            if pages and not fault:
+                fault = self._claim_chain(scan, cell, pages)
+            if fault:
                 scan.rejected_cells[page][start] = fault
-            elif pages:
-                spills.append(cell.local_end)
-        if spills:
-            self.spills[page] = (*self.spills.get(page, ()), *spills)
 
-    def _claim_chain(self, scan: Scan, ref: int, pages: tuple[int, ...]) -> str:
+    def _claim_chain(self, scan: Scan, cell: Cell, pages: tuple[int, ...]) -> str:
         """Returns the fault, if another row or tree has one of the pages."""
         for taken in filter(self.owners.__getitem__, pages):
-            if self.scan_of(ref >> 20) is scan and self.owners[taken] == OVERFLOW:
+            if self.scan_of(cell.page) is scan and self.owners[taken] == OVERFLOW:
                 self._reject_chain_owner(taken)
             return contents.SHARED_CHAIN
         for page in pages:
-            self.owners[page], self._chain_cells[page] = OVERFLOW, ref
+            self.owners[page] = OVERFLOW
+        self.chains.add(cell, pages)
         return ""
 
     def _reject_chain_owner(self, overflow_page: int) -> None:
-        page, start, _ = parts_of(self._chain_cells[overflow_page])
+        page, start, _ = parts_of(self.chains.cells[overflow_page])
         if scan := self.scan_of(page):
             scan.rejected_cells[page][start] = contents.SHARED_CHAIN

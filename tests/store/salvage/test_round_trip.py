@@ -111,10 +111,11 @@ def test_the_output_takes_further_writes(tmp_path):
 
 
 @pytest.mark.soak
-def test_the_lock_byte_page_is_passed_over(tmp_path):
+@pytest.mark.parametrize("auto_vacuum", ["FULL", "INCREMENTAL", "NONE"])
+def test_the_lock_byte_page_is_passed_over(tmp_path, auto_vacuum):
     store = make(
         tmp_path / "store.db",
-        f"""PRAGMA page_size=1024; PRAGMA auto_vacuum=FULL; CREATE TABLE t(a);
+        f"""PRAGMA page_size=1024; PRAGMA auto_vacuum={auto_vacuum}; CREATE TABLE t(a);
         {NUMBERS.format(1100)} INSERT INTO t SELECT printf('%.*c', 1000000, 'x') FROM n""",
     )
     report = salvage_store(store, output=tmp_path / "out")
