@@ -16,7 +16,7 @@ def path_of(app, records):
     if app == "codex":
         return records
     key, link = LINKS[app]
-    nodes = {record[key]: record for record in records if link in record}
+    nodes = {record[key]: record for record in records if link in record and key in record}
     path, at = [], records[-1].get(key) if app == "pi" else list(nodes)[-1]
     while at is not None:
         path.insert(0, nodes.pop(at))
