@@ -32,7 +32,7 @@ from .page_file import PageFile, blank_free_pages
 from .writer import Writer
 
 # A small cache has SQLite sort on several threads; a large one helps it look up parents.
-_SORTING_KIB, _SORTING_THREADS, _LOOKUP_KIB = 1_000, 4, 48_000
+_SORTING_KIB, _SORTING_THREADS, _LOOKUP_KIB = 1_000, 4, 32_000
 _REFUSALS = (apsw.ConstraintError, apsw.MismatchError, apsw.SQLError, apsw.TooBigError)
 _FAILURES = (*_REFUSALS, *integrity.DAMAGE)
 

@@ -31,8 +31,9 @@ class Candidate:
     """It lies where another tree's page should."""
     rows: int = 1
     in_index: bool | None = None
-    bounds: tuple[Key, Key] = (None, None)
-    """The key range that it is known to fill."""
+    low: Key = None
+    high: Key = None
+    """The bounds of the key range that it is known to fill."""
 
     @property
     def weight(self) -> int:

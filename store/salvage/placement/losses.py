@@ -127,7 +127,7 @@ def _uncovered(
         return bound + 1 if by_rowid and bound is not None else bound
 
     for candidate in candidates:
-        start, end = candidate.bounds
+        start, end = candidate.low, candidate.high
         if not (by_rowid and low is None and candidate.first == 1):  # Where SQLite starts to count.
             yield low, candidate.first if start is None else past(start)
         low = candidate.last if end is None else end

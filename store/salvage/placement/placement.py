@@ -181,7 +181,11 @@ class _Placer:
         candidate.displaced, candidate.in_hole = stray.displaced and not own, bool(holes)
         candidate.foreign = stray.is_foreign_to(scan)
         if agrees and stray.node:
-            candidate.bounds = bounds
+            # Most leaves end on their bound, and a store may have millions of them.
+            candidate.low, candidate.high = (
+                bounds[0],
+                keys[1] if keys[1] == bounds[1] else bounds[1],
+            )
         self._candidates[scan].append(candidate)
         return candidate
 
@@ -198,7 +202,7 @@ class _Placer:
             candidate = self._candidate(scan, stray, cell.ref, position, (key, key), bounds)
             candidate.in_index = self._identity.listed(scan, Rows(data, [cell]))
             if cell.kind == INDEX_INTERIOR:
-                candidate.bounds = (key, key)
+                candidate.low = candidate.high = key
 
     def _overlapping(self, scan: Scan, stray: Stray) -> None:
         """The page shares keys with what was reached: a copy, or from another time."""
