@@ -30,6 +30,15 @@ subprocess.run(sys.argv[1], shell=True, stdout=subprocess.DEVNULL, stderr=subpro
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(time.perf_counter() - began, used.ru_utime + used.ru_stime, used.ru_maxrss)"""
 _SQL = "import apsw, sys; apsw.Connection(sys.argv[1]).execute(sys.argv[2]).fetchall()"
+# What a salvage needs of SQLite alone, with indexes that are built anew or proven right.
+_BARE = """import apsw, os, shutil, sys
+db = apsw.Connection(shutil.copy("healthy", "out"))
+db.execute("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF").fetchall()
+if sys.argv[1] == "quick_check":
+    db.execute("PRAGMA cache_size=-1000; PRAGMA threads=4").fetchall()
+    for (name,) in list(db.execute("SELECT name FROM sqlite_schema WHERE type = 'index'")):
+        db.execute(f"REINDEX {name}")
+db.pragma(sys.argv[1]), os.fsync(os.open("out", os.O_RDWR))"""
 _SESSIONS_IN_100_MB = {"chat": 1700, "parts": 1650, "events": 2600, "keys": 1400}
 _NO_FULL_TEXT = """DROP TABLE words; DROP TRIGGER message_added; DROP TRIGGER message_removed;
     DROP TRIGGER message_edited;"""
@@ -144,12 +153,18 @@ def bench_ages(tools, seed):
 
 def bench_light(tools, seed, repeats):
     vacuum = shlex.join([sys.executable, "-c", _SQL, "healthy", "VACUUM INTO 'out'"])
+    bare = [
+        shlex.join([sys.executable, "-c", _BARE, c]) for c in ("quick_check", "integrity_check")
+    ]
     for shape, sessions in _SESSIONS_IN_100_MB.items():
         plain = shape == "chat"
         healthy(shape, sessions * (7 if plain else 4) // 2 + 100, seed, _NO_FULL_TEXT * plain)
         size = zeroed(some_pages(seed, 5))
-        ours, theirs = medians([tools["storemend"], vacuum], repeats)
-        print(f"{shape:7}{size}, 5 pages: {ours}; {ours.times(theirs)} VACUUM INTO")
+        ours, theirs, rebuilt, proven = medians([tools["storemend"], vacuum, *bare], repeats)
+        print(
+            f"{shape:7}{size}, 5 pages: {ours}; {ours.times(theirs)} VACUUM INTO; a bare copy with "
+            f"REINDEX {rebuilt.times(theirs)}, with integrity_check {proven.times(theirs)}"
+        )
 
 
 def bench_speed(tools, seed, repeats):
