@@ -31,7 +31,6 @@ def head_start(store: FileSet, output: Path) -> Iterator[Callable[[], bool]]:
             return file.tell() == size
         return False  # The writer reads around a bad sector, and reports a full disk.
 
-    files.step("write", output)
     # The store stays open to the end, for closing it would drop a lock that SQLite holds.
     with store.main.open("rb") as main, worker_threads(1) as beside:
         try:
