@@ -10,6 +10,7 @@ from typing import NamedTuple
 from .git import Git
 
 _LINE = re.compile(rb"^([0-9a-f]{40,64}) ([0-9a-f]{40,64}) [^\t\n]*\t?(.*)", re.MULTILINE)
+_ADDRESS = re.compile(rb"^[^<\t\n]*<([^>\n]*)>", re.MULTILINE)
 _OF_A_STOPPED_REBASE = ("rebase-*/orig-head", "rebase-*/autostash", "MERGE_AUTOSTASH")
 _PRIVATE_REFS = ("refs/worktree", "refs/bisect", "refs/rewritten")
 
@@ -24,6 +25,17 @@ def moves(log: Path) -> list[Move]:
     """Oldest first. Read directly, because git will not read the log of a HEAD that is broken."""
     lines = _LINE.findall(log.read_bytes()) if log.is_file() else []
     return [Move(old.decode(), new.decode(), reason) for old, new, reason in lines]
+
+
+def addresses(git: Git) -> set[bytes]:
+    """Of all who are known to have used git in this repository."""
+    logs = (
+        *git.repository.glob("logs/**/*"),
+        *git.repository.glob("worktrees/*/logs/HEAD"),
+    )
+    said = [log.read_bytes() for log in logs if log.is_file()]
+    said.append(git.call("var", "GIT_COMMITTER_IDENT", accept=(0, 128)).stdout)
+    return {address.lower() for text in said for address in _ADDRESS.findall(text)}
 
 
 def existing(git: Git, commits: Iterable[str]) -> list[str]:

@@ -20,6 +20,8 @@ class Details(NamedTuple):
     parents: tuple[str, ...]
     author: bytes
     """With the time of writing, which amending and rebasing leave as it was."""
+    committer: bytes
+    """The address alone."""
     committed: int
     subject: str
 
@@ -40,13 +42,13 @@ def details(git: Git, commits: Iterable[str]) -> dict[str, Details]:
         name, kind, *size = raw[at : (at := raw.index(b"\n", at) + 1)].split()
         text = raw[at : (at := at + int(size[0]) + 1)] if size else b""
         header, _, message = text.partition(b"\n\n")
-        people = re.search(rb"^author (.*)\ncommitter .*> (\d+) ", header, re.MULTILINE)
+        people = re.search(rb"^author (.*)\ncommitter (.*)> (\d+) ", header, re.MULTILINE)
         if kind == b"commit" and people:
             tree, *parents = re.findall(r"(?m)^(?:tree|parent) (\w+)$", header.decode("latin-1"))
             subject = message.partition(b"\n")[0].decode(errors="replace")
-            commit = name.decode()
+            commit, address = name.decode(), people[2].rpartition(b"<")[2]
             found[commit] = Details(
-                commit, tree, tuple(parents), people[1], int(people[2]), subject
+                commit, tree, tuple(parents), people[1], address, int(people[3]), subject
             )
     return found
 

@@ -20,6 +20,7 @@ class Work(NamedTuple):
     tip: Details
     versions: tuple[str, ...]
     """What it was amended or rebased from, as far as can be told."""
+    seems_fetched: bool
 
 
 def is_rewrite(old: Details, new: Details, *, share_a_file: bool) -> bool:
@@ -94,12 +95,21 @@ class Search:
         edits = self._edits([*names, *recent])
         rewritten = self._rewritten(names, recent, edits)
         landed = {edit for name in recent for edit in edits[name]}
+        strangers = self._by_strangers(names)
         for tip in self._tips(names, rewritten):
-            edges = self._edges(self._ancestry([tip.id]))
+            edges = self._edges(line := self._ancestry([tip.id]))
             if not edges <= self.held:
                 self.broken.append(tip)
             elif self._is_news(tip, edges, landed):
-                yield Work(tip, tuple(old for old, new in rewritten.items() if tip.id in new))
+                versions = tuple(old for old, new in rewritten.items() if tip.id in new)
+                yield Work(tip, versions, seems_fetched=line <= strangers)
+
+    def _by_strangers(self, names: set[str]) -> set[str]:
+        """Those that only a remote can explain. Git deletes a fetched branch's log with it."""
+        if not self.git.read("remote") and not (self.git.repository / "FETCH_HEAD").exists():
+            return set()
+        locals_ = reflogs.addresses(self.git)
+        return {name for name in names if self.commits[name].committer.lower() not in locals_}
 
     def _recent(self, since: int) -> dict[str, Details]:
         """The held commits that are late enough to have replaced a dangling one."""
@@ -140,9 +150,10 @@ class Search:
             if move.reason.startswith(b"commit (amend)") and move.old != move.new:
                 later[move.old].add(move.new)
         amended = set(later)
-        by_author = defaultdict(list)
+        by_author: dict[bytes, list[Details]] = {self.commits[name].author: [] for name in names}
         for commit in (*(self.commits[name] for name in names), *recent.values()):
-            by_author[commit.author].append(commit)
+            if commit.author in by_author:
+                by_author[commit.author].append(commit)
 
         def age(c: Details) -> tuple[object, ...]:
             return (

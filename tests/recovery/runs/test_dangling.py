@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from corpora import repositories
 from corpora.repositories import commit, git, linked_worktree, write
 from storemend import recovery
 from tests.recovery.scenes import LINES, listed, on_refs, run
@@ -133,3 +134,66 @@ def test_a_worktree_with_a_damaged_head_hides_nothing_and_is_listed_once(source,
     listing = recovery.list_recoveries(source)
     assert {r.path or r.id[:10] for r in listing.recoveries} == {folder, earlier[:10]}
     assert not listing.warnings and all(r.size.files == 1 for r in listing.recoveries)
+
+
+@pytest.fixture
+def colleague(source, home, monkeypatch):
+    """Commits on the branch `theirs` of a remote, under another address."""
+    remote = home / "remote"
+    git(source, "clone", "-q", source, remote)
+    git(remote, "switch", "-qc", "theirs")
+    git(source, "remote", "add", "origin", remote)
+
+    def commit_as_bob(files, folder=remote):
+        with monkeypatch.context() as patch:
+            patch.setitem(repositories._IDENTITY, "GIT_COMMITTER_EMAIL", "bob@example.com")
+            return commit(folder, files, "by Bob")
+
+    return commit_as_bob
+
+
+def delete_on_remote(source, home):
+    git(home / "remote", "switch", "-q", "main")
+    git(home / "remote", "branch", "-qD", "theirs")
+    git(source, "fetch", "-q", "--prune")
+
+
+@pytest.mark.parametrize("forced", [False, True])
+def test_a_fetched_branch_that_is_gone_is_no_run_but_can_be_had(source, home, colleague, forced):
+    tip = colleague({"one.txt": "1\n"})
+    git(source, "fetch", "-q")
+    if forced:
+        git(home / "remote", "reset", "-q", "--hard", "main")
+        git(source, "fetch", "-q")
+    else:
+        delete_on_remote(source, home)
+    listing = recovery.list_recoveries(source)
+    assert not listing.recoveries and "left out 1 line of commits" in listing.warnings[0]
+    (found,) = listed(source, everywhere=True).values()
+    assert "a branch that you fetched" in found.notes[1]
+    recovery.keep_recovery(source, found.id, "work")
+    assert git(source, "rev-parse", "work") == tip
+    assert not recovery.list_recoveries(source).warnings
+
+
+def test_own_work_on_a_fetched_branch_is_listed(source, home, folder, colleague):
+    colleague({"one.txt": "1\n"})
+    git(source, "fetch", "-q")
+    git(folder, "reset", "-q", "--hard", "origin/theirs")
+    tip = commit(folder, {"two.txt": "2\n"})
+    remove(source, folder)
+    delete_on_remote(source, home)
+    shutil.rmtree(source / ".git/logs")
+    assert tips(source) == {tip[:10]}
+
+
+@pytest.mark.parametrize("sign", ["a reflog", "no remote"])
+def test_an_agent_with_an_address_of_its_own_is_no_colleague(source, folder, colleague, sign):
+    tip = colleague({"one.txt": "1\n"}, folder)
+    if sign == "a reflog":
+        git(folder, "reset", "-q", "--hard", "main")
+        git(source, "worktree", "remove", folder)
+    else:
+        remove(source, folder)
+        git(source, "remote", "remove", "origin")
+    assert tips(source) == {tip[:10]}
