@@ -30,6 +30,7 @@ from .render.output import (
 if TYPE_CHECKING:
     from ..store.repair.cleaning import Leftover
 
+_TABLES_NAMED = 3
 _KINDS = {
     "quarantine": "the store before a repair",
     "salvaged": "a salvage",
@@ -45,7 +46,7 @@ _KINDS = {
 @click.option(
     "--delete",
     is_flag=True,
-    help="Delete those that hold no message of their own, and each FILE named.",
+    help="Delete those that hold nothing of their own, and each FILE named.",
 )
 @json_option
 def command(
@@ -53,7 +54,7 @@ def command(
 ) -> None:
     """List the files that storemend has left beside stores, and say which can go.
 
-    A file that holds a message which its store lacks is deleted only if you name it. Once the
+    A file that holds anything which its store lacks is deleted only if you name it. Once the
     store from before a repair is gone, that repair cannot be undone.
 
     \b
@@ -77,9 +78,7 @@ def command(
         leftovers = [
             leftover
             for store in sorted(wanted | owners)
-            for leftover in cleaning.Comparison(store, show).leftovers(
-                None if store in wanted else named
-            )
+            for leftover in cleaning.leftovers_of(store, None if store in wanted else named, show)
         ]
     for unknown in sorted(named - {leftover.path for leftover in leftovers}):
         raise StoremendError(
@@ -96,14 +95,23 @@ def command(
 
 
 def _verdict(leftover: Leftover) -> str:
-    if leftover.deleted:
-        return "deleted"
+    if leftover.is_spare:
+        return "deleted" if leftover.deleted else "can go"
+    return f"{'deleted, though' if leftover.deleted else 'keep:'} {_why_to_keep(leftover)}"
+
+
+def _why_to_keep(leftover: Leftover) -> str:
     if leftover.needed:
-        return "keep: a repair is not finished"
-    if leftover.messages_only_here is None:
-        return "keep: it may hold text that the store lacks"
-    lacking = text.counted(leftover.messages_only_here, "message")
-    return "can go" if leftover.is_spare else f"keep: the store lacks {lacking} of it"
+        return "a repair is not finished" if leftover.store.exists() else "the store is gone"
+    if not leftover.store_is_sound:
+        return "the store is damaged, or cannot be read"
+    if messages := leftover.messages_only_here:
+        return f"the store lacks {text.counted(messages, 'message')} of it"
+    if records := leftover.records_only_here:
+        places = ", ".join(list(records)[:_TABLES_NAMED]) + ", …" * (len(records) > _TABLES_NAMED)
+        lacking = text.counted(sum(records.values()), "record")
+        return f"the store has its messages, but lacks or has changed {lacking} ({places})"
+    return "it may hold something that the store lacks"
 
 
 def _show(leftovers: list[Leftover]) -> None:

@@ -40,6 +40,8 @@ class Quarantine:
     had_no_store: bool = False
     folder: str = ""
     """Where its files went, if not beside the store."""
+    left_in: str = ""
+    """That folder after an undo, which leaves a copy there."""
 
     def files(self, store: Path) -> FileSet:
         return FileSet(
@@ -153,7 +155,7 @@ def read_record(store: Path) -> Record:
 def _history(listed: list[dict[str, object]]) -> list[Quarantine]:
     history = [Quarantine(**entry) for entry in listed]  # type: ignore[arg-type]
     _require_plain([entry.stamp for entry in history])
-    if any("\0" in entry.folder for entry in history):
+    if any("\0" in entry.folder + entry.left_in for entry in history):
         raise ValueError(history)
     return history
 

@@ -35,6 +35,10 @@ class Volume(Protocol):
     source: Source
     notes: list[str]
 
+    @property
+    def tables(self) -> Tables | None:
+        """None for a transcript."""
+
     def headings(self) -> list[Heading]: ...
 
     def messages(self, conversation: str) -> Iterator[Message]: ...
@@ -77,6 +81,8 @@ def volumes_of(
 
 
 class _Transcript:
+    tables = None
+
     def __init__(self, source: Source) -> None:
         from ..transcripts.dialects import NO_TRANSCRIPT, app_by_content
         from ..transcripts.messages import Reader
@@ -105,21 +111,21 @@ class _Transcript:
 class _Store:
     def __init__(self, source: Source, store: Opened, progress: Progress, *, scanned: bool) -> None:
         self.app, self.source, self.notes = store.app, source, list[str]()
-        self._tables, self._progress, self._scanned = store.tables, progress, scanned
+        self.tables, self._progress, self._scanned = store.tables, progress, scanned
         self._fates = store.mender.done.fates if store.mender and store.mender.done else {}
 
     def headings(self) -> list[Heading]:
         try:
-            return list(self.app.headings(self._tables))
+            return list(self.app.headings(self.tables))
         except apsw.SQLError:  # It has lost a table, or is of a version that we do not know.
             self.app = UNKNOWN
-            return list(self.app.headings(self._tables))
+            return list(self.app.headings(self.tables))
 
     def messages(self, conversation: str) -> Iterator[Message]:
-        return self.app.messages(self._tables, conversation)
+        return self.app.messages(self.tables, conversation)
 
     def matches(self, sieve: Sieve) -> Iterator[tuple[str, Message]]:
-        db = self._tables.db
+        db = self.tables.db
         pages, before = db.pragma("page_count"), db.status(apsw.SQLITE_DBSTATUS_CACHE_MISS)[0]
 
         def report() -> bool:
@@ -128,7 +134,7 @@ class _Store:
             return False
 
         db.set_progress_handler(report, _STEPS_PER_REPORT, id=self)
-        yield from self.app.matches(self._tables, sieve)
+        yield from self.app.matches(self.tables, sieve)
         db.set_progress_handler(None, id=self)
 
     def damage(self) -> Mapping[str, Counter[str]]:
@@ -153,7 +159,7 @@ class _Scraps(_Store):
             for table in store.salvage.tables
             if not self.app.name or (table.name in self.app.history and table.set_aside > shown)
         }
-        self.app, self._tables, self._fates = UNKNOWN, aside, {}
+        self.app, self.tables, self._fates = UNKNOWN, aside, {}
 
     def headings(self) -> list[Heading]:
         return [

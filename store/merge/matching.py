@@ -18,7 +18,7 @@ from ..sql.integrity import module_of
 from ..sql.virtual import FULL_TEXT, VirtualTable
 from ..text import identifier
 from .namesakes import holders, new_names
-from .rows import TIME, Row, digest, is_version_of, stored_rows
+from .rows import TIME, Row, digest, is_version_of, says_more, stored_rows
 from .shapes import (
     RivalRowsError,
     Shape,
@@ -40,6 +40,8 @@ class Match:
     present: set[int] = field(default_factory=set)
     """The positions of the old rows that the store has already."""
     kept_new: int = 0
+    says_more: int = 0
+    """Of those, how many have a value that the store's version lacks."""
     same_as: dict[Value, Value] = field(default_factory=dict)
     shift: int = 0
     """Added to every other integer key, so that the old rows keep their order."""
@@ -143,6 +145,7 @@ class Matcher:
                 twin = twins.pop(twins.index(row[key]) if key and row[key] in twins[:50] else 0)
             elif theirs and (rival := self._rival(shape, natural, row)):
                 match.kept_new += self._differs(shape, compared, row, rival)
+                match.says_more += any(says_more(c, row[c], rival[c]) for c in compared)
                 twin = rival[key] if key else None
             else:
                 continue

@@ -22,6 +22,7 @@ Row = dict[str, Any]
 TIME = re.compile(r"(^|_)(time|timestamp|date|created|started|updated|modified)($|_)|_at$|edat$")
 BIRTH = re.compile(r"^(time_)?(created|started)(_?at)?(_ms)?$|^(at|timestamp|datetime_utc)$")
 _CHANGING = re.compile(rf"{TIME.pattern}|status|state|outcome")
+_TALLY = re.compile(r"(^|_)(count|tokens|cost|seq)($|_)")
 _AT_ONCE = MOST_COLUMNS // 2  # Each column is asked for twice.
 _LARGE = 2**20
 
@@ -108,3 +109,10 @@ def is_version_of(row: Row, other: Row, shape: Shape) -> bool:
     }
     fixed = {*shape.points_at.keys() & row.keys(), *filter(BIRTH.search, shape.columns)}
     return bool(texts - fixed and fixed) and all(row[c] == other[c] for c in texts | fixed)
+
+
+def says_more(column: str, old: Any, new: Any) -> bool:
+    """Whether an old value is lost with its row. A time or a tally that has moved on is not."""
+    if isinstance(old, int | float) and isinstance(new, int | float) and _TALLY.search(column):
+        return old > new
+    return old is not None and old != new and not (TIME.search(column) and new is not None)

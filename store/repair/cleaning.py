@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..conversations.model import Message
 from ..custody.repair_record import read_record
 from ..custody.store_lock import require_unused, store_lock
 from ..errors import StoremendError, explained
 from ..fs import files
 from ..fs.fileset import FileSet
 from ..fs.names import parse
-from ..history.shelf import Wanted, shelf
 from ..progress import Progress
 from ..text import command
+from .surplus import Comparison, Surplus
 
 _OUR_STAMP = re.compile(r"\d{9,10}(\.\d+)?(\.aside(\.\d+)?)?")
 _OUR_MARKS = {
@@ -38,13 +35,16 @@ class Leftover:
     """With its sidecars."""
     messages_only_here: int | None
     """None if that could not be told."""
+    records_only_here: dict[str, int] | None
+    """By table: titles, settings and all else, with the rows of those messages."""
+    store_is_sound: bool
     needed: bool
     """Whether a repair that is not finished needs it."""
     deleted: bool = False
 
     @property
     def is_spare(self) -> bool:
-        return self.messages_only_here == 0 and not self.needed
+        return self.messages_only_here == 0 and self.records_only_here == {} and not self.needed
 
 
 def is_leftover_name(path: Path) -> bool:
@@ -55,8 +55,9 @@ def ours_beside(store: Path) -> list[FileSet]:
     """Apps name their own quarantines alike, so only those in our record count."""
     record = read_record(store)
     quarantines = [q.files(store) for q in record.history]
+    quarantines += [replace(q, folder=q.left_in).files(store) for q in record.history if q.left_in]
     found = [members for members in quarantines if members.present()]
-    for folder in dict.fromkeys((store.parent, *(members.store.parent for members in found))):
+    for folder in dict.fromkeys((store.parent, *(each.store.parent for each in quarantines))):
         for path in sorted(folder.glob("*")):
             name = parse(path.name)
             mark = _OUR_MARKS.get(name.kind)
@@ -69,62 +70,27 @@ def ours_beside(store: Path) -> list[FileSet]:
     return list(dict.fromkeys(found))
 
 
-class Comparison:
-    """Messages are told apart by their words alone, since a merge may change their keys."""
-
-    def __init__(self, store: Path, progress: Progress) -> None:
-        self._store, self._progress = store, progress
-
-    def leftovers(self, only: Collection[Path] | None = None) -> Iterator[Leftover]:
-        record = read_record(self._store)
-        unfinished = {
-            q.files(self._store).main
-            for q in record.history
-            if q.awaits_app and not record.has_examined(q.files(self._store))
-        }
-        for members in ours_beside(self._store):
-            if only is not None and members.main not in only:
-                continue
-            self._progress(f"Comparing {members.main.name}", 0, 0)
-            needed = bool(record.swap) or members.main in unfinished or not self._store.exists()
-            kind: str = parse(members.main.name).kind
-            kind = kind if kind in _OUR_MARKS else "quarantine"  # Of a copy, perhaps.
-            yield Leftover(
-                members.main,
-                self._store,
-                kind,
-                members.size(),
-                self._only_in(members.main, kind),
-                needed,
-            )
-
-    def _only_in(self, path: Path, kind: str) -> int | None:
-        try:
-            theirs = self._words(path)
-            if kind == "aside":  # Its rows are no whole messages, so nothing shows them spare.
-                return None if theirs else 0
-            return (theirs - self._live).total()
-        except StoremendError:
-            return None
-
-    @cached_property
-    def _live(self) -> Counter[int]:
-        return self._words(self._store, as_it_is=True) if self._store.exists() else Counter()
-
-    def _words(self, path: Path, *, as_it_is: bool = False) -> Counter[int]:
-        with explained(), shelf(Wanted([path]), self._progress) as found:
-            for _, error in found.unread:
-                raise error
-            if as_it_is and any(volume.notes for volume in found.volumes):
-                return Counter()  # A damaged store is no safe place for anything.
-            if not found.entries and any(v.app.name and not v.app.witnesses for v in found.volumes):
-                raise StoremendError(f"{path} holds more than conversations", "")
-            said = (m for entry in found.entries for m in entry.volume.messages(entry.heading.id))
-            return Counter(_mark(message) for message in said if message.damage != "lost")
-
-
-def _mark(message: Message) -> int:
-    return hash(tuple(part.text for part in message.parts))
+def leftovers_of(
+    store: Path, only: Collection[Path] | None, progress: Progress
+) -> Iterator[Leftover]:
+    record, comparison = read_record(store), Comparison(store, progress)
+    unfinished = {
+        q.files(store).main
+        for q in record.history
+        if q.awaits_app and not record.has_examined(q.files(store))
+    }
+    for members in ours_beside(store):
+        if only is not None and members.main not in only:
+            continue
+        progress(f"Comparing {members.main.name}", 0, 0)
+        needed = bool(record.swap) or members.main in unfinished or not store.exists()
+        kind: str = parse(members.main.name).kind
+        kind = kind if kind in _OUR_MARKS else "quarantine"  # Of a copy, perhaps.
+        # Rows set aside are no whole messages, so nothing shows them spare.
+        surplus = Surplus() if kind == "aside" else comparison.lacked_of(members.main)
+        yield Leftover(
+            members.main, store, kind, members.size(), *surplus, comparison.is_sound, needed
+        )
 
 
 @explained()

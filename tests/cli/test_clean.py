@@ -2,6 +2,9 @@
 
 import shutil
 
+import pytest
+
+from corpora.agent_transcripts import Talk, damage
 from corpora.app_stores import MODELS, talks
 from corpora.truth import Truth
 from tests.faults import steps_of, with_fault
@@ -39,6 +42,39 @@ def test_a_file_with_a_message_of_its_own_goes_only_when_named(home, tmp_path):
     assert leftovers("--delete") == [("quarantine", 3, False)]
     assert paste(storemend("clean").out.splitlines()[-1]).code == 0
     assert leftovers("--delete", quarantine) == [("quarantine", 3, True)] and leftovers() == []
+
+
+@pytest.mark.parametrize(
+    ("change", "lacking"),
+    [
+        ("UPDATE sessions SET title = NULL WHERE rowid = 1", {"sessions": 1}),
+        ("UPDATE messages SET role = 'system' WHERE id = 70", {"messages": 1}),
+        ("DELETE FROM credentials", {"credentials": 1}),
+        ("DROP TABLE credentials", None),
+        ("ALTER TABLE sessions DROP COLUMN title", None),
+        ("UPDATE sessions SET message_count = 99, ended_at = 2e9", {}),
+    ],
+)
+def test_whatever_else_the_store_lacks_keeps_a_file_too(home, change, lacking):
+    store = HERMES.build(home, talks())
+    make(store, "CREATE TABLE credentials(pin); INSERT INTO credentials VALUES (1234)")
+    ruin_header(store)
+    storemend("repair")
+    make(store, change)
+    (found,) = storemend("clean", "--json", "--delete").json["leftovers"]
+    assert (found["messages_only_here"], found["records_only_here"]) == (0, lacking)
+    assert found["deleted"] == (lacking == {})
+
+
+def test_a_transcript_is_kept_for_a_name_or_a_torn_line_of_its_own(home):
+    named, torn = (Talk("pi", home, number).turns(1, 2) for number in (1, 2))
+    named.add(type="session_info", name="My name for it")
+    named.save(damage("pi", named.lines, "joined", 2)[0])
+    torn.save(damage("pi", torn.lines, "torn-joined", 2)[0])
+    storemend("repair")
+    named.save(b"".join(named.lines[:-1]))
+    shown = storemend("clean", "--delete").out
+    assert "1 record (lines)" in shown and len(list(home.rglob("*.corrupt-*"))) == 2
 
 
 def test_nothing_is_spare_beside_a_store_that_is_damaged_or_gone(home):
