@@ -244,7 +244,9 @@ def verify(paths: tuple[Path, ...], folder: Path | None, as_json: bool) -> None:
 @json_option
 def restore(path: Path, backup: Path | None, force: bool, as_json: bool) -> None:
     """Verify a backup, quarantine STORE, and put the backup in its place."""
-    with progress() as show:
+    from ..store.repair.last_run import as_the_latest
+
+    with progress() as show, as_the_latest(path):
         done = store.restore_backup(path, backup=backup, force=force, progress=show)
     if as_json:
         emit_report(done, ok=True)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
@@ -22,6 +25,9 @@ from . import session_sqlite
 from .render import doctor_report
 from .render.output import PATH, app_option, json_option, progress, say
 from .restart import restart_option, services_for
+
+if TYPE_CHECKING:
+    from ..store.repair.last_run import Run
 
 
 @click.command("doctor")
@@ -90,18 +96,18 @@ def command(
     if agent or all_agents or index or output:
         raise click.UsageError("That option needs --session-sqlite MODE.")
 
-    with services_for(restart, changes=repair) as services, progress() as show:
+    options = {"reinstate": reinstate, "deep": deep, "force": force}
+    with services_for(restart, changes=repair) as services, progress() as show, _run(repair) as run:
         stores, transcripts = finding.with_stores(paths, app_names)
         stores += [] if paths else left_only_in_backups(stores, app_names)
         checks = []
         for found, diagnosis in zip(stores, doctor.diagnose_all(stores, deep, show), strict=True):
-            if repair:
-                checks += doctor.repaired(
-                    found, diagnosis, show, services, reinstate=reinstate, deep=deep, force=force
-                )
+            if run:
+                with run.watching(found.path):
+                    checks += doctor.repaired(found, diagnosis, show, services, **options)
             else:
                 checks += doctor.checks_of(found, diagnosis)
-        checks += _transcript_checks(transcripts, deep, repair, show, services)
+        checks += _transcript_checks(transcripts, deep, run, show, services)
         checks = checks or [doctor.none_found(bool(paths), repair)]
         if "openclaw" in app_names or not (paths or app_names):
             checks += _openclaw_checks(repair, show, services)
@@ -117,14 +123,26 @@ def command(
     sys.exit(0 if services.ok else 1)
 
 
+@contextmanager
+def _run(repair: bool) -> Iterator[Run | None]:
+    """One for stores and transcripts, so that a bare `undo` reverses both."""
+    if not repair:
+        yield None
+        return
+    from ..store.repair.last_run import Run
+
+    yield (run := Run())
+    run.finish()
+
+
 def _transcript_checks(
-    found: list[finding.Transcript], deep: bool, fix: bool, show: Progress, services: Services
+    found: list[finding.Transcript], deep: bool, run: Run | None, show: Progress, services: Services
 ) -> list[Check]:
     if not found:
         return []
     from ..store.doctor.transcript_checks import repaired, transcript_checks
 
-    return repaired(found, show, services) if fix else transcript_checks(found, deep, show)
+    return repaired(found, run, show, services) if run else transcript_checks(found, deep, show)
 
 
 def _openclaw_checks(fix: bool, show: Progress, services: Services) -> list[Check]:

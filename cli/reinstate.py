@@ -8,15 +8,17 @@ import click
 
 from .. import store
 from .render.doctor_report import show_repair
-from .render.output import PATH, emit_report, json_option, say, shown
+from .render.output import PATH, emit_report, json_option, mark, say, shown
 
 
 def report(done: store.Repair, as_json: bool) -> None:
     if as_json:
         emit_report(done)
         return
-    say("  ", ("✓", "green"), f" {shown(done.path)}: {done.summary}")
+    say("  ", mark(done.ok), f" {shown(done.path)}: {done.summary}")
     show_repair(done, " " * 6)
+    for note in done.notes:
+        say(f"      note: {note}")
     if done.next_action:
         say(f"      → {done.next_action}")
 
@@ -33,4 +35,8 @@ def command(path: Path, as_json: bool) -> None:
     Examples:
       storemend reinstate ~/.hermes/state.db
     """
-    report(store.reinstate_salvage(path), as_json)
+    from ..store.repair.last_run import as_the_latest
+
+    with as_the_latest(path):
+        done = store.reinstate_salvage(path)
+    report(done, as_json)

@@ -20,10 +20,10 @@ from .repair.compacting import compact_store as compact_store
 from .repair.repairing import Repair as Repair
 from .repair.repairing import reinstate_salvage as reinstate_salvage
 from .repair.repairing import repair_store as repair_store
-from .repair.repairing import undo_repair as undo_repair
 from .repair.restoring import Restoration as Restoration
 from .repair.restoring import guarded_migration as guarded_migration
 from .repair.restoring import restore_backup as restore_backup
+from .repair.undoing import undo_repair as undo_repair
 from .salvage.salvage_report import Salvage as Salvage
 from .salvage.salvaging import salvage_store as salvage_store
 from .sql.diagnosis import Diagnosis as Diagnosis

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
 
 from ...store.apps.known import APPS
 from ...store.conversations.model import RECOVERED
+from ...store.fs.names import parse
 from ...store.repair.outcome import Affected, Outcome
 from ...store.text import command, counted
 from .output import JSON_SCHEMA_VERSION, emit_json, jsonable, mark, say, shown
@@ -56,13 +58,24 @@ def _show_one(outcome: Outcome, verbose: bool) -> None:
         show_salvage(salvage, _INDENT)
     for table, number in outcome.placeholders.items() if verbose else ():
         say(f"{_INDENT}{table} got {counted(number, 'placeholder')}")
-    for copy in outcome.copies[:1]:
-        more = f", like {len(outcome.copies) - 1:,} more beside it" * bool(outcome.copies[1:])
-        say(f"{_INDENT}{shown(copy)} is a backup{more}. It holds messages that the app lacks,")
-        say(f"{_INDENT}which you may have deleted yourself. To bring them back all the same:")
-        say(f"{_INDENT}  {command('storemend', 'repair', outcome.path, '--from', copy)}")
+    for line in _offers(outcome):
+        say(_INDENT + line)
     if outcome.next_action:
         say(f"{_INDENT}→ {outcome.next_action}")
+
+
+def _offers(outcome: Outcome) -> Iterator[str]:
+    undone = [copy for copy in outcome.copies if parse(copy.name).kind == "undone"]
+    backups = [copy for copy in outcome.copies if copy not in undone]
+    for copy in (*undone, *backups[:1]):
+        if copy in undone:
+            yield f"{shown(copy)} is what the app had when you ran `undo`."
+            yield "It holds messages that the app lacks. To bring them back:"
+        else:
+            more = f", like {len(backups) - 1:,} more beside it" * bool(backups[1:])
+            yield f"{shown(copy)} is a backup{more}. It holds messages that the app lacks,"
+            yield "which you may have deleted yourself. To bring them back all the same:"
+        yield f"  {command('storemend', 'repair', outcome.path, '--from', copy)}"
 
 
 def _sentence(note: str) -> str:

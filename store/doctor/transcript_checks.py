@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from ..apps.known import APPS
 from ..apps.services import Services
@@ -15,6 +16,9 @@ from ..transcripts import telling
 from ..transcripts.checking import Findings, check, recent
 from ..transcripts.finding import Transcript
 from ..transcripts.plan import Plan
+
+if TYPE_CHECKING:
+    from ..repair.last_run import Run
 
 _ID, _INDEX = ("transcripts", "transcripts"), ("transcript-index", "Codex's index")
 
@@ -44,12 +48,12 @@ def transcript_checks(found: Sequence[Transcript], deep: bool, progress: Progres
     return [*_of_the_healthy(found, read, findings), *checks]
 
 
-def repaired(found: Sequence[Transcript], progress: Progress, services: Services) -> list[Check]:
-    from ..repair.last_run import Run
+def repaired(
+    found: Sequence[Transcript], run: Run, progress: Progress, services: Services
+) -> list[Check]:
     from ..repair.transcripts import repair_transcripts
 
-    outcomes, findings = repair_transcripts(found, run := Run(), progress, services)
-    run.finish()
+    outcomes, findings = repair_transcripts(found, run, progress, services)
     checks = list(_of_the_healthy(found, found, findings))
     stores = {changes.path for changes in findings.stores}
     for done in outcomes:

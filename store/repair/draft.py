@@ -226,7 +226,7 @@ class Draft:
         is_copy = any(match.present for match in compared) if names else kind in ("copy", "undone")
         if not is_copy and (held or not names):
             return True
-        has_more = is_copy and kind != "undone" and any(match.added for match in compared)
+        has_more = is_copy and any(match.added for match in compared)
         (self.offered if has_more else self.passed).append(earlier)
         return False
 

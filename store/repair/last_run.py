@@ -1,14 +1,16 @@
-"""Which files the latest `storemend repair` changed, so that one bare `undo` reverses it."""
+"""Which files the latest repair or restore changed, so that one bare `undo` reverses it."""
 
 from __future__ import annotations
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ..custody.repair_record import read_record
+from ..custody.repair_record import Quarantine, read_record
 from ..errors import StoremendError
 from ..fs import files, system
+from ..fs.fileset import FileSet
 
 FORMAT_VERSION = 1
 
@@ -34,12 +36,26 @@ class Run:
 
     def __init__(self) -> None:
         files.sweep(_path().parent)
-        stamps, finished = _read()
-        self._stamps = {} if finished else stamps
+        self._last, finished = _read()
+        self._stamps = {} if finished else self._last
 
     def note(self, store: Path, stamp: str) -> None:
         self._stamps[str(store)] = stamp
         self._save(finished=False)
+
+    @contextmanager
+    def watching(self, path: Path) -> Iterator[None]:
+        """Note the store if the block changes its latest quarantine, also if it then fails."""
+        store = FileSet.of(path).main
+        before = _state_of(store)
+        try:
+            yield
+        finally:
+            if (after := _state_of(store)) != before:
+                stamp = after[0].stamp if after[0] else ""
+                if before[0] and not before[0].undone and self._last.get(str(store)) == stamp:
+                    self._stamps = self._last | self._stamps  # It carries the last run on.
+                self.note(store, stamp)
 
     def stamp_of(self, store: Path) -> str | None:
         return self._stamps.get(str(store))
@@ -55,6 +71,21 @@ class Run:
             files.write_record(_path(), json.dumps(document, indent=2).encode())
 
 
+@contextmanager
+def as_the_latest(path: Path) -> Iterator[None]:
+    """For a command that replaces one store."""
+    with (run := Run()).watching(path):
+        yield
+    run.finish()
+
+
+def _state_of(store: Path) -> tuple[Quarantine | None, bool]:
+    """A restore where there is no store quarantines nothing."""
+    with suppress(StoremendError, OSError):  # The command itself will say what is wrong.
+        return next(reversed(read_record(store).history), None), store.exists()
+    return None, False
+
+
 def repaired_last() -> list[Path]:
     """Those that nothing has replaced since."""
     found = [
@@ -63,5 +94,6 @@ def repaired_last() -> list[Path]:
         if stamp in [entry.stamp for entry in read_record(Path(store)).history[-1:]]
     ]
     if not found:
-        raise StoremendError("there is no repair to undo", "To undo a restore, name its store.")
+        way_on = "To undo an earlier one, name its store after `storemend undo`."
+        raise StoremendError("there is no repair to undo", way_on)
     return found

@@ -1,14 +1,12 @@
-"""Quarantine a corrupt store, salvage it, put the salvage in place, or reverse all that."""
+"""Quarantine a corrupt store, salvage it, and put the salvage in place."""
 
 from __future__ import annotations
 
 import os
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..backup.backup_records import list_backups
-from ..custody import elsewhere
 from ..custody.repair_record import Quarantine, Record, read_record
 from ..custody.store_lock import require_unused, store_lock
 from ..custody.swapping import finish_swap, free_stamp, swap
@@ -22,7 +20,6 @@ from ..salvage.salvage_report import Salvage
 from ..sql.diagnosis import check_store
 from ..sql.reading import QUIT_THE_APP, StoreChangingError
 from ..text import command, counted
-from ..transcripts.finding import is_transcript
 
 
 @dataclass(frozen=True)
@@ -207,59 +204,10 @@ def reinstate_salvage(path: StrPath, /) -> Repair:
         record = read_record(store)
         finish_swap(record)
         last = record.latest
-        if last and last.reinstated:
+        if last and last.reinstated and not last.undone:
             return Repair(store, True, "the salvage is in place", salvaged=store, reinstated=True)
         if not last or not last.salvaged(store).exists():
             raise StoremendError(f"no salvage of {store} awaits reinstating", repair)
         _require_verified(record)
         quarantined = tuple(last.files(store).present())
         return _reinstate(record, Repair(store, True, last.outcome, quarantined=quarantined))
-
-
-@isolated
-@explained()
-def undo_repair(path: StrPath, /, *, progress: Progress = silent) -> Repair:
-    """Give the latest quarantined set its names back, moving aside whatever has them now."""
-    from ..transcripts.holders import closed
-
-    store = Path(os.path.realpath(path))
-    with store_lock(FileSet(store)), closed(store) if is_transcript(store) else nullcontext():
-        record = read_record(store)
-        finish_swap(record)
-        if record.history and record.history[-1].undone:
-            return Repair(store, True, "the latest repair is undone; nothing more to do")
-        if not (last := record.latest):
-            raise StoremendError(
-                f"there is no repair of {store} to undo, or its files were moved since",
-                command("storemend", "doctor", store),
-            )
-        count = len(last.files(store).present())
-        history = [*record.history[:-1], replace(last, undone=True, folder="")]
-        suffix, here = (
-            f".undone-{free_stamp(store, 'undone')}",
-            FileSet(store, last.files(store).suffix),
-        )
-        away = _fetch(record, last, suffix, progress) if last.folder else []
-        away += swap(record, suffix, here if count else None, history)
-    summary = (
-        f"put back {counted(count, 'quarantined file')}"
-        if count
-        else "there is no store, as before"
-    )
-    return Repair(store, True, summary, moved_aside=tuple(away))
-
-
-def _fetch(record: Record, last: Quarantine, suffix: str, progress: Progress) -> list[Path]:
-    """Bring a quarantine from another disk. To make room, the live store goes there first."""
-    store, there = record.store, last.files(record.store)
-    live, gone = FileSet(store), FileSet(there.store, suffix)
-    if files.free_space(store.parent) < there.size():
-        for stopped in store.parent.glob("*.undone-*"):  # By an undo that did not finish.
-            if (copy := FileSet.of(there.store.with_name(stopped.name))).present():
-                elsewhere.remove_copied(FileSet.of(stopped), copy, progress)
-        require_unused(live)
-        elsewhere.copy_set(live, gone, progress)
-        swap(record, suffix, None, record.history)
-        elsewhere.remove_copied(FileSet(store, suffix), gone, progress)
-    elsewhere.copy_set(there, FileSet(store, there.suffix), progress)
-    return gone.present()

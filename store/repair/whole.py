@@ -29,6 +29,7 @@ from ..fs import files
 from ..fs.access import require_writable
 from ..fs.copies import sha256_of
 from ..fs.fileset import FileSet
+from ..fs.names import parse
 from ..history.opening import is_damaged
 from ..progress import Progress, silent
 from ..salvage.mended import copies_of
@@ -145,7 +146,9 @@ class _Job:
     ) -> Draft:
         with ExitStack() as trial:
             draft = self._drafted(trial, broken, unmended, earlier, [])
-            fillers = [copy.main for copy in draft.offered if broken and check_store(copy.main).ok]
+            # An undone repair would fill the holes with its own placeholders.
+            copies = [c.main for c in draft.offered if parse(c.main.name).kind != "undone"]
+            fillers = [copy for copy in copies if broken and check_store(copy).ok]
             if not fillers or not any(m.harm(s) for s, m in draft.salvages[:1]):
                 self._stack.enter_context(trial.pop_all())
                 return draft
