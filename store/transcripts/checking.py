@@ -105,14 +105,18 @@ def check(
             listed[codex_home(each.path)].append(each.path)
     for home, paths in listed.items():
         with findings.about(Transcript(home or paths[0], "codex")), ExitStack() as stack:
-            family = _Family(findings, Threads(stack, home), Projection(stack, home))
-            for each in family.in_order(homes[home], home if with_forks else None):
+            near = _rollouts_in(home) if with_forks or not others else []
+            threads = Threads(stack, home)
+            copies = threads.copies_among([*paths, *(each.path for each in near)]) if home else {}
+            family = _Family(findings, threads, Projection(stack, home), copies)
+            for each in family.in_order(homes[home], near if with_forks else []):
                 advance(each)
                 with findings.about(each):
                     family.check(each.path)
-            family.threads.compare(paths, {plan.path for plan in findings.damaged})
+            in_use = [copies.get(path, path) for path in paths]
+            threads.compare(in_use, {plan.path for plan in findings.damaged})
             stack.close()  # It raises if a store changed under the reading.
-            findings.stores += family.threads.found() + family.projection.found()
+            findings.stores += threads.found() + family.projection.found()
     return findings
 
 
@@ -136,6 +140,11 @@ def codex_home(rollout: Path) -> Path | None:
     return _folder(parts[:depth]) if depth else None
 
 
+def _rollouts_in(home: Path | None) -> list[Transcript]:
+    folders = [home / name for name in ROLLOUT_FOLDERS if (home / name).is_dir()] if home else []
+    return [each for folder in folders for each in finding.of(APPS["codex"], folder)]
+
+
 @cache
 def _folder(parts: tuple[str, ...]) -> Path:
     return Path(*parts)
@@ -144,16 +153,15 @@ def _folder(parts: tuple[str, ...]) -> Path:
 class _Family:
     """The rollouts of one home. A fork points into its parent, so the parent is laid out first."""
 
-    def __init__(self, findings: Findings, threads: Threads, projection: Projection) -> None:
+    def __init__(
+        self, findings: Findings, threads: Threads, projection: Projection, copies: dict[Path, Path]
+    ) -> None:
         self.findings, self.threads, self.projection = findings, threads, projection
+        self._copies = copies
         self._forks: dict[str, list[tuple[Transcript, Mark]]] = defaultdict(list)
         self._bases: dict[Path, tuple[Path, Mark]] = {}
 
-    def in_order(self, wanted: list[Transcript], home: Path | None) -> list[Transcript]:
-        folders = (
-            [home / name for name in ROLLOUT_FOLDERS if (home / name).is_dir()] if home else []
-        )
-        near = [each for folder in folders for each in finding.of(APPS["codex"], folder)]
+    def in_order(self, wanted: list[Transcript], near: list[Transcript]) -> list[Transcript]:
         parents = {}
         for each in {each.path: each for each in (*near, *wanted)}.values():
             if base := base_of(dialects.first_record(each.path, "codex")):
@@ -173,6 +181,10 @@ class _Family:
         parent, base = self._bases.get(path, (None, None))
         rollout.finish(partial(self.threads.row, path), base)
         rollout.plan.parent = parent if rollout.plan.counts["fork_base"] else None
+        if in_use := self._copies.get(path):  # Nothing points into a copy.
+            rollout.plan.notes.append(f"it is a copy; Codex uses {in_use}")
+            self.findings.add(rollout.plan)
+            return
         if rollout.plan.is_damaged and rollout.is_numbered:
             stored = (mark for _, mark in self.projection.marks(path))
             rollout.keep([*stored, *(mark for _, mark in forks)])

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from ..apps.discovery import stores_of
 from ..apps.known import APPS
 from ..apps.known.codex import PROJECTION, home_of, rollout_id
 from ..conversations.tables import Row, Tables
+from ..fs.fileset import size_of
 from ..sql.reading import reading
 from . import dialects
 from .rollouts import Mark, Rollout, thread_of
@@ -95,6 +97,19 @@ class Threads(_Store):
     def row(self, rollout: Path) -> Row:
         rows = self.select("SELECT * FROM threads WHERE id = ?", thread_of(rollout))
         return rows[0] if rows else {}
+
+    def copies_among(self, rollouts: Iterable[Path]) -> dict[Path, Path]:
+        """Each spare file of a rollout, with the one in use: as listed, or else the longest."""
+        files: dict[str, list[Path]] = defaultdict(list)
+        for path in dict.fromkeys(rollouts):
+            files[rollout_id(path)].append(path)
+        copies: dict[Path, Path] = {}
+        for alike in (alike for alike in files.values() if alike[1:]):
+            stored = os.path.realpath(str(self.row(alike[0]).get("rollout_path")))
+            ranks = [(str(p) == stored, str(p) == f"{stored}.zst", size_of(p), p) for p in alike]
+            in_use = max(ranks)[-1]
+            copies |= {path: in_use for path in alike if path != in_use}
+        return copies
 
     def compare(self, rollouts: list[Path], mended: set[Path]) -> None:
         """Every thread needs a row, and every row a path that leads to its rollout."""

@@ -18,6 +18,8 @@ from ..fileformat.sniff import MAGIC
 
 _NOT_SEARCHED = (".git", "node_modules")
 _ENDINGS = (".jsonl", ".jsonl.zst")
+_OTHER_ENDINGS = (".json", ".ndjson", ".txt")
+"""Those that a browser or an editor gives to a saved copy."""
 _RECORD = ".storemend.json"
 _NAME = re.compile(r"\.jsonl(\.|$)", re.I)
 
@@ -33,7 +35,15 @@ class Transcript(NamedTuple):
 
 def is_transcript(path: Path) -> bool:
     """Whether a named file is to be read as JSON lines, and not as a store."""
-    if not _NAME.search(path.name) or os.path.isdir(path):
+    from .dialects import app_by_content
+
+    given, path = path, Path(os.path.realpath(path))
+    if not (_NAME.search(given.name) or _NAME.search(path.name)):
+        with suppress(OSError):
+            if path.suffix.lower() in _OTHER_ENDINGS and path.is_file():
+                return bool(app_by_content(path))
+        return False
+    if os.path.isdir(path):
         return False
     if not os.path.isfile(path):
         return os.path.exists(path.with_name(f".{path.name}{_RECORD}"))
@@ -54,11 +64,11 @@ def with_stores(
 def chosen(paths: Sequence[Path], app_names: Sequence[str]) -> list[Transcript]:
     """Those named or found under folders; or those of the apps, by default all."""
     found: list[Transcript] = []
-    for path in (Path(os.path.realpath(path)) for path in paths):
-        if os.path.isdir(path):
+    for given in paths:
+        if os.path.isdir(path := Path(os.path.realpath(given))):
             named_alike = _below(path, list(APPS.values()))
             found += (each for each in map(_by_content, named_alike) if each.app)
-        elif is_transcript(path):
+        elif is_transcript(given):
             found.append(_by_content(_listed(path, app_by_name(path))._replace(named=True)))
     for app in APPS.values():
         if app.transcripts and (app.name in app_names or not (paths or app_names)):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ..apps.known import APPS
-from ..text import counted
+from ..text import command, counted
 from .codex_index import Changes
+from .finding import folders_with_transcripts
 from .plan import FAULTS, Plan
 
 RUINED = "it is damaged, and no record of a conversation can be read in it"
@@ -56,6 +57,12 @@ def what_was_done(plan: Plan) -> tuple[str, ...]:
         notes.append("it has a header again")
     if plan.counts["fork_base"]:
         notes.append("it points again at the turns from before it was forked")
+    app = APPS[plan.app]
+    if not any(map(plan.path.is_relative_to, folders_with_transcripts(app))):
+        notes.append(
+            f"it lies outside {app}'s folders; if it is a copy, mend the app's own too: "
+            + command("storemend", "repair", "--app", plan.app)
+        )
     return (*notes, *plan.notes)
 
 

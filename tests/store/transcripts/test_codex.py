@@ -173,3 +173,33 @@ def test_a_stopped_swap_is_noticed_and_outlasts_the_repair_of_a_neighbour(home, 
     assert "u2x" in storemend("history", "show", talk.id).out
     assert paste(next_action(storemend("doctor", "--app", "pi"))).code == 0
     assert talk.path.read_bytes() == talk.data
+
+
+@pytest.mark.parametrize(
+    ("folder", "torn"), [("archived_sessions", 0), ("sessions/0ld", 0), ("sessions/old", 30)]
+)
+def test_an_older_copy_of_a_rollout_changes_nothing_of_the_one_in_use(home, folder, torn):
+    talk = Talk("codex", home).turns(1)
+    early = talk.data
+    Talk("codex", home, 2, talk.turns(2)).turns(3).save()
+    talk.save()
+    before = {path: path.read_bytes() for path in home.rglob("*") if path.is_file()}
+    (copy := home / ".codex" / folder / talk.path.name).parent.mkdir()
+    copy.write_bytes(early[: len(early) - torn])
+    assert "Codex's index" not in storemend("doctor", copy).out
+    result = storemend("repair", *[copy] * bool(torn))
+    assert result.code == 0 and ("is a copy" in result.out) == bool(torn)
+    assert before == {path: path.read_bytes() for path in before}
+    assert storemend("doctor").code == 0
+
+
+@pytest.mark.parametrize("folder", ["sessions/0ld", "sessions/old"])
+def test_a_dead_path_is_led_to_the_longest_copy(home, folder):
+    talk = Talk("codex", home).turns(1)
+    (copy := home / ".codex" / folder / talk.path.name).parent.mkdir(parents=True)
+    copy.write_bytes(talk.data)
+    talk.turns(2).save()
+    query(home / STATE, "UPDATE threads SET rollout_path = ?", f"/gone/{talk.path.name}")
+    assert storemend("repair").code == 0
+    assert query(home / STATE, "SELECT rollout_path FROM threads") == [(str(talk.path),)]
+    assert assert_codex_can_go_on(talk)

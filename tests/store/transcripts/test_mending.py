@@ -350,3 +350,19 @@ def test_a_conversation_that_its_app_has_open_is_refused(home, app):
     assert talk.path.read_bytes() == before and sent(app, other.path) == alive
     assert storemend("repair").code == 0
     assert while_open("undo").code == 1 and sent(app, talk.path) == alive
+
+
+@pytest.mark.parametrize("name", ["chat.jsonl", "chat.TXT"])
+def test_the_repair_of_a_saved_copy_leads_on_to_the_apps_own(home, name):
+    talk = Talk("pi", home).turns(1, 2, 3)
+    talk.save(damage("pi", talk.lines, "line-lost", 2)[0])
+    (copy := home / name).write_bytes(talk.path.read_bytes())
+    result = storemend("repair", copy)
+    assert result.code == 0 and copy.read_bytes() != talk.path.read_bytes()
+    result = paste(result.out.partition("own too: ")[2].splitlines()[0])
+    assert copy.read_bytes() == talk.path.read_bytes() and "outside" not in result.out
+
+
+def test_a_link_of_any_name_stands_for_its_transcript(home):
+    (home / "latest").symlink_to(Talk("pi", home).turns(1).save().path)
+    assert storemend("doctor", home / "latest").code == 0
