@@ -26,15 +26,19 @@ _COLOURS = {"user": "cyan", "assistant": "green"}
 class Footer(NamedTuple):
     notes: list[dict[str, Any]]
     unread: list[dict[str, Any]]
+    ways_back: list[str]
+    """The commands that bring back what the apps do not show."""
 
 
 def footer_of(shelf: Shelf) -> Footer:
+    ways = (v.source.way_back for v, _ in shelf.entries if v.source.way_back and v.app.name)
     return Footer(
         [{"source": v.source.path, "note": note} for v in shelf.volumes for note in v.notes],
         [
             {"source": s.path, "summary": str(e), "next_action": e.next_action}
             for s, e in shelf.unread
         ],
+        list(dict.fromkeys(ways)),
     )
 
 
@@ -44,7 +48,8 @@ def _emit(footer: Footer, **fields: object) -> None:
             "schema_version": JSON_SCHEMA_VERSION,
             "ok": not footer.unread,
             **fields,
-            **footer._asdict(),
+            "notes": footer.notes,
+            "unread": footer.unread,
         }
     )
 
@@ -110,8 +115,8 @@ def show_list(rows: list[dict[str, Any]], footer: Footer, as_json: bool) -> None
         say()
     if rows or not footer.unread:
         say(counted(len(rows), "conversation") if rows else "No conversation was found.")
-    if any(row["hidden"] and row["app"] for row in rows):
-        say("To bring those that are not in their app's store back: storemend repair")
+    for way in footer.ways_back:
+        say(f"To bring those that are not in their app's store back: {way}")
     _close(footer)
 
 

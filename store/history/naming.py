@@ -9,6 +9,10 @@ from ..errors import StoremendError
 _SHOWN = 5
 
 
+class NoSuchConversationError(StoremendError):
+    """Nothing that was read has that id."""
+
+
 def those_named(start: str, ids: Collection[str]) -> list[str]:
     """A whole id names only itself, also if others start with it."""
     return [start] if start in ids else sorted({key for key in ids if key.startswith(start)})
@@ -16,7 +20,7 @@ def those_named(start: str, ids: Collection[str]) -> list[str]:
 
 def the_one_named(start: str, ids: Collection[str]) -> str:
     if not (found := those_named(start, ids)):
-        raise StoremendError(
+        raise NoSuchConversationError(
             f"no conversation has an id that starts with {start}",
             "Take an id from `storemend history list`, with the same sources.",
         )

@@ -25,7 +25,7 @@ from ..conversations.model import (
 from ..errors import StoremendError, explained
 from ..progress import Progress, silent
 from ..transcripts.finding import is_transcript
-from .naming import the_one_named
+from .naming import NoSuchConversationError, the_one_named, those_named
 from .pages.page import Page
 from .sieve import sieve_for
 from .sources import Source, sources
@@ -105,8 +105,10 @@ class Shelf:
         entries = [entry for namesakes in taken.values() for entry in namesakes]
         if wanted.conversations:
             ids = {entry.heading.id for entry in entries}
-            if self.unread and not entries:
-                raise self.unread[0][1]
+            if self.unread and not all(those_named(start, ids) for start in wanted.conversations):
+                source, error = self.unread[0]
+                why = f"that conversation may be in {source.path}, which was not read: {error}"
+                raise StoremendError(why, error.next_action) if entries else error
             chosen = {the_one_named(start, ids) for start in wanted.conversations}
             entries = [entry for entry in entries if entry.heading.id in chosen]
         if wanted.since:
@@ -197,10 +199,10 @@ def shelf(
 
 
 def at_once(wanted: Wanted, progress: Progress, work: Callable[[Shelf], T]) -> T:
-    """Without a check of large stores. If the work meets damage, it is done again with one."""
+    """Without a check of large stores. If damage is met or an id is not, again with one."""
     try:
         with shelf(wanted, progress, trusting=True) as found:
             return work(found)
-    except _DAMAGE:
+    except (*_DAMAGE, NoSuchConversationError):
         with shelf(wanted, progress) as found:
             return work(found)

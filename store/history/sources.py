@@ -11,12 +11,16 @@ from typing import NamedTuple
 from ..apps.discovery import Found, search, stores_of
 from ..apps.known import APPS
 from ..apps.known.codex import rollouts
-from ..backup.backup_records import is_backup
+from ..backup.backup_records import is_backup, read_backup
 from ..custody.earlier import unexamined
 from ..custody.repair_record import Record, read_record
 from ..errors import StoremendError
 from ..fs.fileset import FileSet
+from ..fs.names import parse
+from ..text import command
 from ..transcripts import finding
+
+_REPAIR = "storemend repair"
 
 
 class Source(NamedTuple):
@@ -27,6 +31,8 @@ class Source(NamedTuple):
     """Whether the user named this very file."""
     hidden: bool = False
     """Whether it is an earlier store, which the app does not read."""
+    way_back: str = ""
+    """If so, the command that brings its history into the app."""
 
 
 def sources(paths: Sequence[Path], app_names: Sequence[str] = ()) -> list[Source]:
@@ -54,7 +60,9 @@ def _transcripts_of(app: str) -> Iterator[Source]:
         elif not each.path.exists():
             with suppress(StoremendError):
                 if (record := read_record(each.path)).swap:
-                    yield Source(Path(f"{each.path}{record.swap.away}"), app, hidden=True)
+                    yield Source(
+                        Path(f"{each.path}{record.swap.away}"), app, hidden=True, way_back=_REPAIR
+                    )
 
 
 def _named(path: Path) -> Iterator[Source]:
@@ -66,10 +74,13 @@ def _named(path: Path) -> Iterator[Source]:
 
 def _under(folder: Path) -> Iterator[Source]:
     yield from map(Source, finding.any_below(folder))
-    for store in search(folder):
-        yield from _with_earlier(store)
+    found = [source for store in search(folder) for source in _with_earlier(store)]
+    earlier = {source.path for source in found if source.hidden}  # A copy is found as a store too.
+    yield from (source for source in found if source.hidden or source.path not in earlier)
     backups = sorted(filter(is_backup, folder.rglob("*.zst")), reverse=True)
-    yield from (Source(backup, hidden=True) for backup in backups)
+    for backup in backups:
+        made = read_backup(backup)
+        yield Source(backup, hidden=True, way_back=_adding(backup, made.store) if made else "")
 
 
 def _with_earlier(store: Found) -> Iterator[Source]:
@@ -81,4 +92,13 @@ def _with_earlier(store: Found) -> Iterator[Source]:
     except StoremendError:
         record = Record(live.main)
     for earlier in unexamined(record, APPS.get(store.app or ""), unmerged=True):
-        yield Source(earlier.main, store.app, hidden=True)
+        # Unasked, a repair only offers a copy, and only once.
+        if record.has_examined(earlier) or parse(earlier.main.name).kind in ("copy", "undone"):
+            way_back = _adding(earlier.main, live.main)
+        else:
+            way_back = _REPAIR if store.app else command("storemend", "repair", live.main)
+        yield Source(earlier.main, store.app, hidden=True, way_back=way_back)
+
+
+def _adding(source: Path, store: Path) -> str:
+    return command("storemend", "repair", store, "--from", source)

@@ -19,6 +19,8 @@ from ..errors import StoremendError
 from ..fs.fileset import FileSet
 from ..progress import Progress
 from ..sql.reading import reading
+from ..sql.wal_guard import hidden_history, unread_wal
+from ..text import command
 from ..transcripts import finding
 from .opening import Opened, opened
 from .sieve import sieve_for
@@ -27,6 +29,7 @@ from .sources import Source
 # A larger store is checked only if reading it fails, so that a list comes at once.
 _CHECKED_UP_TO = 200 * 10**6
 _STEPS_PER_REPORT = 50_000
+_NOT_CHECKED = "is large, so it was not checked for damage, and may hold more than is shown"
 _AS_IF_REPAIRED = "is damaged, so this is what a repair would bring back"
 
 
@@ -56,8 +59,10 @@ def volumes_of(
     if finding.is_transcript(source.path):
         progress("Reading transcripts", 0, 0)
         return [_Transcript(source)]
-    large = FileSet.of(source.path).size() > _CHECKED_UP_TO
+    large = (members := FileSet.of(source.path)).size() > _CHECKED_UP_TO
     unchecked = trusting and large and not source.hidden
+    # No read fails on what SQLite cannot see, and a look for it is quick.
+    unchecked = unchecked and not (hidden_history(members) or unread_wal(members))
     progress(f"Opening {source.path.name}", 0, 0)
     store = stack.enter_context(
         opened(source.path, progress, place=source.place, damaged=False if unchecked else None)
@@ -66,9 +71,8 @@ def volumes_of(
         source, store, progress, scanned=not large or record_path(store.tables.store).exists()
     )
     if unchecked:
-        volume.notes.append(
-            "is large, so it was not checked for damage; `storemend doctor` does that"
-        )
+        doctor = command("storemend", "doctor", "--deep", source.path)
+        volume.notes.append(f"{_NOT_CHECKED}. To check it: {doctor}")
     if not store.salvage or not store.mender:
         return [volume]
     harm = store.mender.harm(store.salvage)

@@ -12,7 +12,7 @@ from markdown_it import MarkdownIt
 from corpora.app_stores import MODELS, talks
 from corpora.truth import Truth
 from storemend.store.history import volumes
-from tests.stores import app_running, make, ruin_header, zero_pages
+from tests.stores import app_running, make, overwrite, ruin_header, zero_pages
 from tests.support import has_mode, next_action, paste, snapshot, storemend
 
 HERMES = MODELS["hermes"]
@@ -98,9 +98,6 @@ def test_with_no_schema_and_in_rows_set_aside_the_text_is_still_found(home):
 
 
 def test_a_large_store_is_checked_only_when_reading_it_fails(home):
-    def all_are_large():
-        volumes._CHECKED_UP_TO = 0
-
     store = HERMES.build(home, talks())
     assert "not checked" in storemend("history", "list", before=all_are_large).err
     zero_pages(store, Truth(store).trees["messages"].leaves[-2:], 1024)
@@ -193,3 +190,43 @@ def test_a_source_that_cannot_be_read_is_named_and_the_others_are_shown(home):
     result = storemend("history", "list", "noise.db", store, "absent")
     assert result.code == 1 and "4 conversations" in result.out
     assert "noise.db was not read" in result.err and "absent was not read" in result.err
+
+
+def all_are_large():
+    volumes._CHECKED_UP_TO = 0
+
+
+def test_a_large_store_that_was_not_checked_says_so_and_how_to_check_it(home):
+    store = HERMES.build(home, talks())
+    lose_an_entry = Truth(store).trees["messages_by_session"].leaves[0]
+    overwrite(store, (lose_an_entry - 1) * 1024 + 3, (5).to_bytes(2))
+    for words in (["list"], ["show", "talk_0000"], ["search", "<0."]):
+        result = storemend("history", *words, before=all_are_large)
+        assert "may hold more than is shown" in result.err
+    assert paste(result.err).code == 1
+
+
+def test_a_large_store_shows_what_lies_in_a_wal_that_sqlite_ignores(home):
+    store = make(HERMES.build(home, talks([0])), "PRAGMA journal_mode=WAL")
+    late = "INSERT INTO sessions(id, source, started_at) VALUES ('late', 'cli', 1)"
+    overwrite(Path(f"{make(store, late, keep_wal=True)}-wal"), 0, bytes(4))
+    assert "2 conversations" in storemend("history", "list", before=all_are_large).out
+
+
+def test_an_id_is_not_denied_while_a_source_is_unread(home):
+    Path("notes.db").write_text("no store")
+    result = storemend("history", "show", "other", HERMES.build(home, talks()), "notes.db")
+    assert result.code == 1 and "may be in" in result.err and "notes.db" in result.err
+
+
+@pytest.mark.parametrize("kept_as", ["copy", "backup"])
+def test_the_way_back_works_also_for_what_a_repair_leaves_alone(home, kept_as):
+    everything = HERMES.shown(store := HERMES.build(home, talks()))
+    if kept_as == "copy":
+        shutil.copy(store, f"{store}.bak")
+    else:
+        storemend("backup", "create", "--to", store.parent / "backups")
+    make(store, "DELETE FROM messages WHERE id <= 20; DELETE FROM sessions WHERE rowid = 1")
+    storemend("repair")
+    assert paste(storemend("history", "list", store.parent).out.splitlines()[-1]).code == 0
+    assert HERMES.shown(store) == everything
