@@ -9,6 +9,7 @@ import click
 from ..store.merge.bringing_back import BACK, NO_TABLE, PARTIAL, THERE, Choice, bring_back
 from ..store.text import command as printed
 from ..store.text import counted
+from .merge import say_how_to_reverse
 from .render.output import PATH, emit_report, heading, json_option, progress, say, shown, table
 
 
@@ -58,6 +59,7 @@ def command(
     outcome = f"{'would add' if dry_run else 'added'} {counted(done.added, 'row')}"
     outcome += f"; {left:,} left out, and kept in {done.source.name}" if left else ""
     say("  ", ("!", "yellow") if left else ("✓", "green"), f" {shown(done.into)}: {outcome}")
+    say_how_to_reverse(done.into, done.backup)
     if any(group.outcome == NO_TABLE for group in done.groups):
         say("  If you know a group's table, name both with --table.")
     if any(group.outcome == PARTIAL for group in done.groups):

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from .. import store
-from ..store.text import counted
+from ..store import text
 from .render.output import PATH, emit_report, heading, json_option, progress, say, shown, table
 
 
@@ -71,5 +71,13 @@ def command(
         say(f"  note: {note}")
     if done.backup:
         say(f"  snapshot: {shown(done.backup)}")
-    outcome = f"{'would add' if dry_run else 'added'} {counted(done.added, 'row')}"
+    outcome = f"{'would add' if dry_run else 'added'} {text.counted(done.added, 'row')}"
     say("  ", ("✓", "green"), f" {shown(done.into)}: {outcome}")
+    say_how_to_reverse(done.into, done.backup)
+
+
+def say_how_to_reverse(into: Path, snapshot: Path | None) -> None:
+    """`undo` would reverse the repair before it instead."""
+    if snapshot:
+        restore = text.command("storemend", "backup", "restore", into, "--from", snapshot)
+        say(f"  To reverse this: {restore}")

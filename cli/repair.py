@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 )
 @click.option(
     "--to",
-    type=PATH,
+    type=click.Path(path_type=Path, readable=False, file_okay=False),
     metavar="FOLDER",
     help="If the store's disk is full: work in this folder, and keep the damaged file there.",
 )
@@ -101,6 +101,7 @@ def _repair(found: Found, wishes: Wishes, show: Progress, services: Services) ->
     from ..store.custody.elsewhere import way_to_room
     from ..store.doctor.doctor import checks_of
     from ..store.repair.outcome import Outcome
+    from ..store.repair.telling import from_each
     from ..store.repair.whole import repair_whole
     from ..store.sql.diagnosis import Diagnosis
 
@@ -110,7 +111,7 @@ def _repair(found: Found, wishes: Wishes, show: Progress, services: Services) ->
     except StoremendError as error:
         way_on = error.next_action
         if isinstance(error, NoSpaceError) and not wishes.to:
-            way_on = way_to_room(FileSet.of(found.path))
+            way_on = way_to_room(FileSet.of(found.path), *from_each(wishes.sources))
         return Outcome(found.path, found.app, "failed", f"not repaired: {error}", way_on, False)
     if outcome.state == "missing" and not found.app:
         way_on = "Check the path. To repair all known apps: storemend repair"

@@ -80,14 +80,15 @@ def brought(finished: Path, folder: Path, progress: Progress) -> Iterator[Path]:
         yield copy
 
 
-def way_to_room(store: FileSet) -> str:
+def way_to_room(store: FileSet, *options: str | Path) -> str:
     """Names a folder that has the room, if this machine has one that outlasts a restart."""
     needed = 5 * store.size() // 2
     disks = (found for mounts in _MOUNTS for found in sorted(Path(Path.cwd().anchor).glob(mounts)))
     for folder in (Path.home(), *disks):
         with suppress(OSError):
             if os.access(folder, os.W_OK) and folder.is_dir() and files.free_space(folder) > needed:
-                repair = command("storemend", "repair", store.main, "--to", folder / "storemend")
+                to = "--to", folder / "storemend"
+                repair = command("storemend", "repair", store.main, *options, *to)
                 return f"Free some space and try again, or work on another disk: {repair}"
     return (
         "Free some space and try again. Or connect a disk with "

@@ -51,11 +51,23 @@ def require_one_name(store: FileSet) -> None:
 
 def require_fit_for_writing(store: FileSet, *, force: bool = False) -> None:
     """Before SQLite opens it read-write, which checkpoints and then deletes the WAL."""
+    if store.suffix or (store.is_kept and _was_renamed_by_us(store)):
+        raise StoremendError(
+            f"{store.main} is a kept original, and stays as it is",
+            "To add its history to the store that the app reads: "
+            + command("storemend", "repair", store.original, "--from", store.main),
+        )
     require_plain_files(store)
     require_writable(store.main.parent, store.names())
     require_unused(store)
     if not force:
         require_nothing_hidden(store)
+
+
+def _was_renamed_by_us(kept: FileSet) -> bool:
+    """A user may well give a salvage a name like `state.db.corrupt-1.saved`."""
+    ours = [entry.files(kept.original).main for entry in read_record(kept.original).history]
+    return kept.main in ours if kept.is_quarantine else bool(ours)
 
 
 @contextmanager

@@ -50,6 +50,11 @@ class FileSet(NamedTuple):
         """Also true of any set whose sidecars are renamed along with it."""
         return bool(self.suffix) or parse(self.main.name).kind == "quarantine"
 
+    @property
+    def is_kept(self) -> bool:
+        """Whether it is a former store, which no app reads."""
+        return self.is_quarantine or parse(self.main.name).kind in ("undone", "replaced")
+
     def salvage_command(self) -> str:
         """For a quarantine: into a free name, which the doctor then notices."""
         first = f"{self.original}.salvaged-{parse(self.main.name).stamp or 1}"

@@ -10,6 +10,7 @@ from typing import Any
 
 import apsw
 
+from ..apps.unknown import UNKNOWN
 from ..backup.backups import create_backup
 from ..custody.repair_record import Record, read_record
 from ..custody.store_lock import require_fit_for_writing, require_unused, store_lock
@@ -27,10 +28,17 @@ from ..sql.reading import reading
 from ..text import command, counted, identifier
 from .adding import add_rows
 from .choosing import all_but_the_deleted, one_conversation
+from .kinship import require_kin, require_rows_placed
 from .matching import Matcher
-from .shapes import OtherVersionError, RivalRowsError, UnsureError, require_same_schema
+from .shapes import (
+    ForeignError,
+    OtherVersionError,
+    RivalRowsError,
+    UnsureError,
+    require_same_schema,
+)
 
-_MERGED_BEFORE = "it was merged before"
+_MERGED_BEFORE = "it was merged before; what was deleted since comes back only with --conversation"
 
 
 @dataclass(frozen=True)
@@ -79,7 +87,10 @@ def merge_stores(
         raise StoremendError(f"{source.main} is a folder", f"Name one of its files: {listing}")
     instead = command("storemend", "backup", "restore", live.main, "--from", source.main)
     if not live.main.exists():
-        raise StoremendError(f"there is no store at {live.main} to merge into", instead)
+        raise StoremendError(
+            f"there is no store at {live.main} to merge into",
+            f"Check the path. To make a store there: {instead}",
+        )
     if source.main.samefile(live.main):
         raise StoremendError(f"{source.main} cannot be merged into itself", "Name two stores.")
     try:
@@ -90,6 +101,9 @@ def merge_stores(
             flags = ["--keep-new", *["--dry-run"] * dry_run]
             again = command("storemend", "merge", source.main, "--into", live.main, *flags)
             way_on = f"To keep the store's version of such rows, and add the rest: {again}"
+        elif isinstance(why, ForeignError):
+            listing = command("storemend", "history", "list", source.main)
+            way_on = f"Check that these are the right files. To see what it holds: {listing}"
         elif isinstance(why, OtherVersionError):
             across = command("storemend", "repair", live.main, "--from", source.main)
             way_on = f"To add all its history across the app's upgrade: {across}"
@@ -115,11 +129,12 @@ def _merge(
         record = read_record(live.main)
         folder = None if dry_run else live.main.parent
         old = stack.enter_context(opened(source.main, progress, into=live.main, folder=folder))
+        require_rows_placed(old)
         # Some apps leave everything in the WAL, beside a main file that is always the same.
         digest = "+".join(sha256_of(path) for path in (source.main, source.wal) if size_of(path))
         fingerprint, notes = live.fingerprint(), _losses(source.main, old)
         with reading(live.main) as new:
-            require_same_schema(old.tables.db, new, old.app, upgraded=conversation is not None)
+            _require_fitting(old, new, live.main, upgraded=conversation is not None)
             if conversation is None and (
                 receipt := _receipt_borne_out(record, digest, old, new, progress)
             ):
@@ -149,14 +164,17 @@ def _merge(
     return report
 
 
+def _require_fitting(old: Opened, new: apsw.Connection, store: Path, *, upgraded: bool) -> None:
+    try:
+        require_same_schema(old.tables.db, new, old.app, upgraded=upgraded)
+    except UnsureError:
+        require_kin(old, UNKNOWN, store, store, beside=False)  # The truer reason, if it holds.
+        raise
+
+
 def _losses(source: Path, old: Opened) -> list[str]:
     if not old.salvage:
         return []
-    if old.salvage.schema == "none":
-        raise StoremendError(
-            f"{source} has lost the layout of its tables, and the store's does not fit its rows",
-            f"Its text can still be read: {command('storemend', 'history', 'list', source)}",
-        )
     return [f"{source.name} is damaged, so its salvage was merged: {old.salvage.summary}"]
 
 

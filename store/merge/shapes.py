@@ -53,6 +53,10 @@ class OtherVersionError(UnsureError):
     """The app's own migration may make the schemas agree."""
 
 
+class ForeignError(UnsureError):
+    """It is no state of this store, as far as can be told."""
+
+
 class RivalRowsError(UnsureError):
     """Both stores have a row under one key."""
 

@@ -12,14 +12,16 @@ import apsw
 from ..apps.app import App
 from ..apps.known import APPS
 from ..apps.unknown import UNKNOWN, app_of
+from ..backup.backup_records import is_backup
 from ..conversations.tables import Tables
-from ..errors import NothingToSalvageError, StoreCorruptError
+from ..errors import NothingToSalvageError, StoreCorruptError, StoremendError, explained
 from ..fs import files
 from ..fs.fileset import FileSet
 from ..fs.names import parse
 from ..history.opening import Opened, is_damaged, opened
 from ..merge.adding import add_rows
 from ..merge.choosing import all_but_the_deleted
+from ..merge.kinship import require_kin, require_rows_placed
 from ..merge.matching import Matcher
 from ..merge.shapes import OtherVersionError, UnsureError, require_same_schema, version_order
 from ..progress import Progress
@@ -30,7 +32,6 @@ from ..salvage.salvaging import Unpublished
 from ..sql.connections import open_for_writing, run_first_statement
 from ..sql.copying import snapshot
 from ..sql.reading import reading
-from .kinship import are_kin, columns_of
 
 
 class Draft:
@@ -52,6 +53,8 @@ class Draft:
         self.offered: list[FileSet] = []
         """Copies, which may hold what the user has deleted since."""
         self.refused: dict[Path, str] = {}
+        self.unread: list[str] = []
+        """What each copy that is no database seems to be."""
         self.needs: list[str] = []
         """What only a start of the app can supply."""
         self.displaces_live = False
@@ -145,6 +148,11 @@ class Draft:
     def absorb(self, earlier: FileSet, *, wanted: bool) -> None:
         """Merge an earlier store, unless it is a copy of this one and not `wanted`."""
         try:
+            damaged = None if wanted or _is_packed(earlier) else is_damaged(earlier, deep=True)
+        except StoremendError as why:  # What merely lies beside a store must not stop its repair.
+            self.refused[earlier.main] = str(why)
+            return
+        try:
             with opened(
                 earlier.main,
                 self._progress,
@@ -152,7 +160,7 @@ class Draft:
                 into=self._live.main,
                 folder=self.folder,
                 donors=[self.path] if self.path else [],
-                damaged=None if wanted else is_damaged(earlier, deep=True),
+                damaged=damaged,
             ) as old:
                 if self._take(earlier, old, wanted):
                     self.merged.append(earlier)
@@ -161,6 +169,8 @@ class Draft:
         except NothingToSalvageError as error:
             if wanted:
                 self.refused[earlier.main] = str(error)
+            elif parse(earlier.main.name).kind == "copy":
+                self.unread.append(str(error))
             self.passed.append(earlier)
         except (UnsureError, StoreCorruptError) as why:
             self.refused[earlier.main] = str(why)
@@ -175,7 +185,8 @@ class Draft:
             self._adopt(old)
             self.added_conversations = self._conversations(old.tables.db)
             return True
-        if old.salvage and (old.salvage.schema == "none" or not old.salvage.verified):
+        require_rows_placed(old)
+        if old.salvage and not old.salvage.verified:
             raise UnsureError("its rows fit none of the store's tables")
         self._require_kin(earlier, old)
         with reading(self.path) as new:
@@ -197,21 +208,8 @@ class Draft:
         return True
 
     def _require_kin(self, earlier: FileSet, old: Opened) -> None:
-        """Another app's store must not pass for an older version, and take this one's place."""
-        store, app = self._live.main, self.app
-        if self.path:
-            with reading(self.path) as db:
-                app = app_of(Tables(db, store), self._place)
-        known, beside = app.knows(old.tables), earlier.original == store
-        if app.name and old.app.name and not known:
-            raise UnsureError(f"it is a store of {old.app}, not of {app}")
-        if self.path:
-            ours, theirs = columns_of(self.path), columns_of(old.plain)
-            fits = not theirs or are_kin(ours, theirs, named_alike=known or beside)
-        else:
-            fits = known or beside or not (app.signature and app.is_read(store))
-        if not fits:
-            raise UnsureError("its tables are not those of this store")
+        store = self._live.main
+        require_kin(old, self.app, store, self.path, beside=earlier.original == store)
 
     def _matched(self, old: Opened, new: apsw.Connection) -> Matcher:
         matcher = Matcher(old.tables, new, old.app, True, all_but_the_deleted(old.tables, old.app))
@@ -254,6 +252,11 @@ class Draft:
         tables = Tables(db, self._live.main)
         app = app_of(tables, self._place)
         return sum(1 for _ in app.headings(tables)) if app.name else 0
+
+
+@explained()
+def _is_packed(earlier: FileSet) -> bool:
+    return is_backup(earlier.main)
 
 
 def _make_lacking_tables(old: Tables, new: Tables) -> None:

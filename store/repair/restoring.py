@@ -20,6 +20,7 @@ from ..fs import files, system
 from ..fs.access import copy_access, require_writable
 from ..fs.fileset import FileSet
 from ..fs.isolation import StrPath, isolated
+from ..merge.kinship import are_kin, columns_of
 from ..progress import Progress, silent
 from ..sql.checksums import seal
 from ..sql.connections import open_for_writing
@@ -27,7 +28,6 @@ from ..sql.copying import overwrite, snapshot
 from ..sql.diagnosis import check_store
 from ..sql.reading import require_plain_files
 from ..text import command
-from .kinship import are_kin, columns_of
 
 
 @dataclass(frozen=True)

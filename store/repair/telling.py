@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..apps.app import App
+from ..apps.discovery import stores_of
+from ..apps.known import APPS
+from ..fs.fileset import FileSet
 from ..text import command, counted
 from .draft import Draft
 from .outcome import Outcome, accounted
+
+_NAMED = 3
 
 
 def untouched(store: Path, place: str | None) -> Outcome:
@@ -22,32 +28,63 @@ def to_save_as_text(source: Path) -> str:
     return f"To save its conversations as text: {export}"
 
 
-def told(draft: Draft, before: Outcome) -> Outcome:
-    """`before` is the store's outcome if nothing changes."""
+def told(draft: Draft, before: Outcome, sources: Sequence[Path]) -> Outcome:
+    """`before` is the store's outcome if nothing changes. `sources` are those of `--from`."""
     merged, copies = (tuple(m.main for m in found) for found in (draft.merged, draft.offered))
     outcome = replace(before, merged=merged, copies=copies)
     if draft.broken or draft.changed:
         outcome = replace(outcome, state="repaired")
         outcome = _with_a_store(draft, outcome) if draft.path else _without_a_store(draft, outcome)
-    elif draft.passed and not copies:
+    elif draft.passed and not (copies or draft.unread):
         more = f" and {len(draft.passed) - 1:,} more" * bool(draft.passed[1:])
         note = f"there is nothing to bring back from {draft.passed[0].main.name}{more}"
         outcome = replace(outcome, notes=(note,))
+    refusals = [f"{path.name} could not be merged: {why}" for path, why in draft.refused.items()]
+    unsaid = [*refusals[0 if draft.needs else 1 :], *draft.unread]
+    rest = [f"{len(unsaid) - _NAMED:,} more files were not merged"] * (len(unsaid) > _NAMED)
+    outcome = replace(outcome, notes=(*outcome.notes, *unsaid[:_NAMED], *rest))
     if draft.needs:
-        first = (App if draft.path else draft.app).first_start.format(draft.app)
-        again = command("storemend", "repair", outcome.path)
-        summary = f"the history is kept, but only {draft.app} itself can supply {draft.needs[0]}"
-        return replace(
-            outcome,
-            state="waiting",
-            summary=summary,
-            next_action=f"{first}, then run this again: {again}",
-        )
-    for path, why in list(draft.refused.items())[:1]:
-        summary = f"{outcome.summary}; but " * (outcome.state == "repaired")
-        summary += f"{path.name} could not be merged: {why}"
-        return replace(outcome, state="failed", summary=summary, next_action=to_save_as_text(path))
-    return outcome
+        return _waiting(draft, outcome, sources)
+    for path in list(draft.refused)[:1]:
+        summary = f"{outcome.summary}; but " * (outcome.state in ("repaired", "failed"))
+        way_on = to_save_as_text(path)
+        return replace(outcome, state="failed", summary=summary + refusals[0], next_action=way_on)
+    return outcome if before.app else _if_not_the_apps_own(outcome)
+
+
+def _waiting(draft: Draft, outcome: Outcome, sources: Sequence[Path]) -> Outcome:
+    """A source from elsewhere is in no record, so the next run must be given it again."""
+    settled = {*outcome.merged, *draft.refused, *(members.main for members in draft.passed)}
+    left = [source for source in sources if FileSet.of(source).main not in settled]
+    again = command("storemend", "repair", outcome.path, *from_each(left))
+    first = (App if draft.path else draft.app).first_start.format(draft.app)
+    return replace(
+        outcome,
+        state="waiting",
+        summary=f"the history is kept, but only {draft.app} itself can supply {draft.needs[0]}",
+        next_action=f"{first}, then run this again: {again}",
+    )
+
+
+def from_each(sources: Sequence[Path]) -> list[str | Path]:
+    return [word for source in sources for word in ("--from", source)]
+
+
+def _if_not_the_apps_own(outcome: Outcome) -> Outcome:
+    """A copy or a mistyped path may be repaired, and the app still show nothing."""
+    if outcome.state != "repaired" or not outcome.app:
+        return outcome
+    app = APPS[outcome.app]
+    stores = [FileSet.of(found.path) for found in stores_of(app)]
+    if any(store.main == outcome.path for store in stores):
+        return outcome
+    note = f"this file is not in a place where {app} is known to look"
+    own = [s.main for s in stores if app.is_read(s.main) and s.original == s.main]
+    way_on = None
+    if len(own) == 1:
+        adding = command("storemend", "repair", own[0], "--from", outcome.path)
+        way_on = f"If {app} does not show this history, add it to the store that it reads: {adding}"
+    return replace(outcome, notes=(*outcome.notes, note), next_action=way_on)
 
 
 def _without_a_store(draft: Draft, outcome: Outcome) -> Outcome:

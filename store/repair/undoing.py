@@ -78,7 +78,7 @@ def _told(store: Path, last: Quarantine, kept: list[Path], away: list[Path]) -> 
             way_on = f"If you want all of that in the app again: {both}"
     if last.folder:
         listing = command("storemend", "clean", store)
-        notes.append(f"a copy of it stays in {last.folder}, which this lists: {listing}")
+        notes.append(f"a copy of the original stays in {last.folder}, which this lists: {listing}")
     return Repair(store, True, summary, way_on, moved_aside=tuple(away), notes=tuple(notes))
 
 

@@ -11,6 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +32,7 @@ from ..fs.copies import sha256_of
 from ..fs.fileset import FileSet
 from ..fs.names import parse
 from ..history.opening import is_damaged
+from ..merge.kinship import is_of_another_app
 from ..progress import Progress, silent
 from ..salvage.mended import copies_of
 from ..sql.diagnosis import check_store
@@ -55,11 +57,11 @@ class Wishes(NamedTuple):
 def repair_whole(found: Found, wishes: Wishes, progress: Progress = silent) -> Outcome:
     """Raises StoremendError, with the store as it was, if the work cannot be done."""
     named = FileSet.of(found.path)
-    if named.is_quarantine and named.original != named.main:
+    if named.is_kept and named.original != named.main:
         wishes = wishes._replace(
             sources=[*wishes.sources, named.main] if named.present() else wishes.sources
         )
-    live = FileSet(named.original if named.is_quarantine else named.main)
+    live = FileSet(named.original if named.is_kept else named.main)
     if not live.main.parent.is_dir():
         return untouched(live.main, found.app)
     with ExitStack() as stack:
@@ -101,7 +103,7 @@ class _Job:
             require_one_name(live)
             require_unused(live)
         draft = self._built(broken, unmended, earlier)
-        outcome = told(draft, before)
+        outcome = told(draft, before, self._wishes.sources)
         if dry_run:
             return outcome
         if unmended and not broken:
@@ -174,7 +176,8 @@ class _Job:
                 draft.mend_by(unmended.files(live.main))
         seen = set[tuple[str, ...]]()
         for members, wanted in earlier.items():
-            if sum(other.size() == members.size() for other in earlier) > 1:
+            has_twin = sum(other.size() == members.size() for other in earlier) > 1
+            if has_twin and all(p.is_file() and os.access(p, os.R_OK) for p in members.present()):
                 if (hashes := tuple(map(sha256_of, members.present()))) in seen:
                     draft.passed.append(members)
                     continue
@@ -185,8 +188,9 @@ class _Job:
 
     def _salvage(self, draft: Draft, donors: list[Path], fillers: list[Path]) -> None:
         store = self._live.main
+        kin = (donor for donor in donors if not is_of_another_app(donor, self._app))
         try:
-            draft.salvage_live([*self._siblings(), *donors][:4], copies_of(store, fillers))
+            draft.salvage_live([*self._siblings(), *islice(kin, 4)][:4], copies_of(store, fillers))
         except NothingToSalvageError as error:
             # Only an app's own broken store is in its way. Any other file may be fine as it is.
             if "encrypted" in str(error) or (not self._place and store.exists() and not donors):
