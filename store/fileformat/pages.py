@@ -14,15 +14,15 @@ from .sectors import SECTOR, TEXT_AS_ASCII, has_wrecked_sector
 INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF = 2, 5, 10, 13
 KINDS = (INDEX_INTERIOR, TABLE_INTERIOR, INDEX_LEAF, TABLE_LEAF)
 FILE_HEADER_SIZE = 100
-NODE_HEADER = struct.Struct(">BHHHB")
+_HEADER = struct.Struct(">BHHHB")
 _TWO_SHORTS = struct.Struct(">HH")
 _LARGEST_PAYLOAD = 2**31 - 1
-_MANY_CELLS, _SMALL_CELL = 12, 136
+_MANY_CELLS = 12
 _new = tuple.__new__  # Three times as quick as a named tuple's own.
 
 
 @cache
-def shorts(count: int) -> Callable[[bytes, int], tuple[int, ...]]:
+def _shorts(count: int) -> Callable[[bytes, int], tuple[int, ...]]:
     return struct.Struct(f">{count}H").unpack_from
 
 
@@ -112,12 +112,12 @@ class Format:
 
     def node(self, page: int, data: bytes) -> Node | None:
         at = FILE_HEADER_SIZE if page == 1 else 0
-        kind, first_free, count, content_start, fragments = NODE_HEADER.unpack_from(data, at)
+        kind, first_free, count, content_start, fragments = _HEADER.unpack_from(data, at)
         first_pointer = at + (8 if kind >= INDEX_LEAF else 12)
         if kind not in KINDS or first_pointer + 6 * count > self.usable:
             return None
         right = 0 if kind >= INDEX_LEAF else int.from_bytes(data[at + 8 : at + 12])
-        pointers = shorts(count)(data, first_pointer)
+        pointers = _shorts(count)(data, first_pointer)
         return _new(Node, (kind, pointers, first_free, content_start or 65536, fragments, right))
 
     def cell(
@@ -157,33 +157,33 @@ class Format:
             yield at, at + size
             at = following
 
-    def freed(self, data: bytes, first_free: int) -> int:
+    def _freed(self, data: bytes, first_free: int) -> int:
         total = 0
-        for start, end in self.freeblocks(data, first_free) if first_free else ():
+        for start, end in self.freeblocks(data, first_free):
             total += end - start
         return total
 
     def large_cells(self, data: bytes, node: Node, by_looks: bool = False) -> list[int] | None:
-        """If the cells account for the whole page, those that spill or hide a wrecked sector."""
+        """If the cells account for the whole page, those that spill or hide a wrecked sector.
+
+        This sees every row of a store, so it is written for speed.
+        """
         kind, pointers, first_free, content_start, fragments, _ = node
-        room = self.usable - content_start - fragments - self.freed(data, first_free)
+        room = self.usable - content_start - fragments
+        if first_free:
+            room -= self._freed(data, first_free)
         try:
-            many = len(pointers) > _MANY_CELLS and room < _SMALL_CELL * len(pointers)
-            if many and self._small_cells_fill(data, kind, pointers, room):
+            many = kind == INDEX_LEAF and len(pointers) > _MANY_CELLS
+            if many and self._small_cells_fill(data, pointers, room):
                 return []
             return self._large_among(data, kind, pointers, room, by_looks)
         except IndexError:
             return None
 
-    def _small_cells_fill(self, data: bytes, kind: int, starts: tuple[int, ...], room: int) -> bool:
-        """Where each size takes one byte and each rowid as many as the first, no loop is needed."""
+    def _small_cells_fill(self, data: bytes, starts: tuple[int, ...], room: int) -> bool:
+        """Where each size takes one byte, and no rowid follows it, no loop is needed."""
         sizes = bytes(itemgetter(*starts)(data))
-        if kind == INDEX_INTERIOR or not sizes.isascii() or self.most_in_index < 128:
-            return False
-        if kind == INDEX_LEAF:
-            return sum(sizes) + len(starts) == room
-        first, last = (varint(data, at + 1)[1] - at for at in (starts[0], starts[-1]))
-        return first == last and sum(sizes) + first * len(starts) == room
+        return sizes.isascii() and self.most_in_index >= 128 and sum(sizes) + len(starts) == room
 
     def _large_among(
         self, data: bytes, kind: int, starts: tuple[int, ...], room: int, by_looks: bool
@@ -229,5 +229,5 @@ class Format:
                 used = sum(cell.end - cell.start for cell in cells)
         except IndexError:
             return False
-        used += self.freed(data, node.first_free)
+        used += self._freed(data, node.first_free)
         return node.content_start + node.fragments + used == self.usable

@@ -99,7 +99,16 @@ def table_reports(
             continue
         open_ranges = loss.rowid_ranges() if table.by_rowid else loss.gaps
         has_gaps = bool(open_ranges or loss.unmatched or loss.untraced)
-        lost = rows_lost(saved=saved, aside=live[table], indexed=loss.indexed, has_gaps=has_gaps)
+        unreadable = (
+            load.unreadable + built.unreadable[table] + (aside.unreadable[table] if aside else 0)
+        )
+        lost = rows_lost(
+            saved=saved,
+            aside=live[table],
+            indexed=loss.indexed,
+            has_gaps=has_gaps,
+            unreadable=unreadable,
+        )
         in_place = min(load.in_place, saved)
         invented = built.amendments.invented.get(table.name, ())
         reports.append(
@@ -110,7 +119,7 @@ def table_reports(
                 put_back=saved - in_place,
                 set_aside=set_aside[table],
                 lost=lost,
-                lost_at_least=lost or max(0, len(loss.unmatched) - set_aside[table]),
+                lost_at_least=lost or max(unreadable, len(loss.unmatched) - set_aside[table]),
                 lost_ranges=tuple(KeyRange(bound(g.after), bound(g.before)) for g in open_ranges),
                 orphans=built.orphans[table.name],
                 filled_from_backup=len(built.amendments.filled[table]),

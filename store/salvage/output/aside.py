@@ -42,6 +42,8 @@ class AsideFile:
         self.counts = Counter[Table | None]()
         self.live = Counter[Table | None]()
         """Those that nothing shows to be deleted or replaced."""
+        self.unreadable = Counter[Table | None]()
+        """Live rows whose record is too damaged to be written here."""
         self._db, self._encoding = db, encoding
         self._made: dict[object, tuple[str, int]] = {}
         self._shapes: dict[tuple[bool, int], list[list[str]]] = {}
@@ -52,6 +54,8 @@ class AsideFile:
             for cell in cells:
                 if values := decode(image.payload(cell, data)):
                     self._add(row.table, image.origin(cell.page), cell.rowid, row.reason, values)
+                else:
+                    self.unreadable[row.table] += row.reason.startswith(WAS_LIVE)
 
     def take(
         self, db: apsw.Connection, table: Table, reason: str, where: str, *bound: Value

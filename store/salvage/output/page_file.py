@@ -39,29 +39,50 @@ class PageFile:
         """They come first, as auto-vacuum requires."""
         for root in self.roots:
             self.note(root, freelist.ROOT, 0)
-        self._last_root, self._states = self.count, self._first_states(copied)
+        self._last_root, self._states = self.count, bytearray(copied + 1)
+        self._moved_chains, self._kept_chains = set[int](), set[int]()
+        """By the references of their rows. The second has those whose row has moved."""
+        self._bar_outdated(copied)
         self.count = max(self.count, copied)
         self._next_unusable = self._unusable_from(self.count + 1)
         file.seek(0, 2)
 
-    def _first_states(self, copied: int) -> bytearray:
-        """A leaf can stay only if its overflow pages can."""
-        states, taken, cells = bytearray(copied + 1), range(self.count + 1), self._chains.cells
+    def _bar_outdated(self, copied: int) -> None:
+        """Some pages are not as in the copy. A leaf can stay only if its overflow pages can."""
+        states, taken, cells = self._states, range(self.count + 1), self._chains.cells
         beyond = range(copied + 1, len(cells)) if copied else ()
         for page in chain(taken, self._image.overlaid, beyond):
-            for stale in (page, cells[page] >> 20 if page < len(cells) else 0):
-                if stale <= copied:
-                    states[stale] = _NOT_TO_KEEP
+            self._moved_chains.add(ref := cells[page] if page < len(cells) else 0)
+            self._bar(page)
+            self._bar(ref >> 20)
         for page in (*taken, *freelist.pointer_maps(self._image), self._lock_page):
             if page <= copied:
                 states[page] = _USED
-        return states
+
+    def _bar(self, page: int) -> None:
+        if self._state(page) == _SPARE:
+            self._states[page] = _NOT_TO_KEEP
+
+    def _state(self, page: int) -> int:
+        return self._states[page] if page < len(self._states) else _NOT_TO_KEEP
 
     def keep(self, leaf: int) -> bool:
         """Have a leaf and its overflow pages stay where they are, if they can."""
         if stays := leaf < len(self._states) and self._states[leaf] == _SPARE:
             self._states[leaf] = _KEPT
         return stays
+
+    def keep_chain(self, first: int) -> bool:
+        """Have the overflow pages of a row that moves stay where they are, if they can."""
+        if self._state(first) != _SPARE:
+            return False
+        ref = self._chains.cells[first]
+        # Two full-text tables can share a stray leaf, and only one can have its pages.
+        if ref in self._moved_chains or ref in self._kept_chains or self._state(ref >> 20) == _KEPT:
+            return False
+        self._kept_chains.add(ref)
+        self._bar(ref >> 20)
+        return True
 
     def _unusable_from(self, page: int) -> int:
         """The next page that is a pointer map or holds SQLite's locks."""
@@ -114,12 +135,14 @@ class PageFile:
             self.write_at(page, self._map[5 * (page + 1) : 5 * (page + 1 + span)])
 
     def _keep_chains(self) -> None:
-        states = self._states
-        for page, leaf, earlier in self._chains if _KEPT in states else ():
-            if leaf < len(states) and states[leaf] == _KEPT:
-                states[page] = _USED
-                kind = freelist.LATER_OVERFLOW if earlier else freelist.FIRST_OVERFLOW
-                self.note(page, kind, earlier or leaf)
+        for page, ref, earlier in self._chains if len(self._states) > 1 else ():
+            with_its_leaf = self._state(ref >> 20) == _KEPT
+            if with_its_leaf or ref in self._kept_chains:
+                self._states[page] = _USED
+                if earlier:
+                    self.note(page, freelist.LATER_OVERFLOW, earlier)
+                elif with_its_leaf:
+                    self.note(page, freelist.FIRST_OVERFLOW, ref >> 20)
 
     def _write_freelist(self, pages: Sequence[int]) -> int:
         """Returns its first trunk. SQLite builds the indexes in these pages."""

@@ -41,6 +41,8 @@ _FAILURES = (*_REFUSALS, *integrity.DAMAGE)
 class Built:
     saved: dict[Table, int] = field(default_factory=dict)
     refused: list[Aside] = field(default_factory=list)
+    unreadable: Counter[Table] = field(default_factory=Counter)
+    """Planned rows that are neither saved nor refused."""
     amendments: Amendments = field(default_factory=Amendments)
     rebuilt: list[str] = field(default_factory=list)
     """The virtual tables whose index was made anew."""
@@ -81,12 +83,13 @@ def rebuild(
     )
     while True:
         attempt = _Attempt(exam, plan, careful, progress)
-        attempt.write(output._replace(holds_copy=keeping))
-        # The disk takes the bulk while SQLite works, which leaves little for the last sync.
-        with worker_threads(1) as beside:
-            flushing = beside.submit(system.flush, output.path)
-            objections = attempt.complete(output.path, amend) - careful
-            flushing.result()
+        try:
+            objections = attempt.run(output._replace(holds_copy=keeping), amend) - careful
+        except (OSError, apsw.FullError, apsw.IOError):
+            if not keeping:
+                raise
+            keeping = False  # A file without free pages may yet fit on the disk.
+            continue
         if not objections and not (keeping and attempt.built.problems):
             return attempt.built
         careful, keeping = careful | objections, False
@@ -133,7 +136,17 @@ class _Attempt:
             return agrees and not table.damaged and not table.singles
         return tree not in self._careful and tree.name not in self._emptied
 
-    def write(self, output: Output) -> None:
+    def run(self, output: Output, amend: Amend) -> set[Table]:
+        """Returns the tables that SQLite objects to."""
+        self._write(output)
+        # The disk takes the bulk while SQLite works, which leaves little for the last sync.
+        with worker_threads(1) as beside:
+            flushing = beside.submit(system.flush, output.path)
+            objections = self._complete(output.path, amend)
+            flushing.result()
+        return objections
+
+    def _write(self, output: Output) -> None:
         image, trees, survey = self._exam.image, self._catalog.trees, self._plan.survey
         with output.path.open("r+b", buffering=2**20) as file:
             pages = PageFile(file, image, survey.chains, len(trees), output.holds_copy)
@@ -153,8 +166,7 @@ class _Attempt:
             ]
             writer.finish(records, output.header)
 
-    def complete(self, output: Path, amend: Amend) -> set[Table]:
-        """Returns the tables that SQLite objects to."""
+    def _complete(self, output: Path, amend: Amend) -> set[Table]:
         with open_for_mending(output, self._catalog) as db:
             db.pragma("cache_size", -_SORTING_KIB)
             db.pragma("threads", _SORTING_THREADS)
@@ -198,11 +210,15 @@ class _Attempt:
         if not copied and not table.ordered:
             self.built.left_to_app.append(f"{table.name} is out of order: copy it to a new table")
         if table.name not in self._emptied:
+            refused_before = len(self.built.refused)
             # Newest first: of two rows with one unique key, the later has replaced the earlier.
             with db:
                 singles = sorted(load.singles, key=self._plan.renumbered.__contains__)
                 for ref in (*(() if copied else reversed(load.refs)), *singles):
                     self._insert(db, table, ref)
+            refused = len(self.built.refused) - refused_before
+            planned = load.in_place + load.put_back + len(load.singles)
+            self.built.unreadable[table] = planned - self.built.saved[table] - refused
         return True
 
     def _insert(self, db: apsw.Connection, table: Table, ref: int) -> None:

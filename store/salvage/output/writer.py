@@ -108,8 +108,10 @@ class Writer:
             self._file.note(page, freelist.LATER_OVERFLOW, earlier)
         return page
 
-    def _copy_chain(self, page: int) -> int:
-        """The survey has seen that it ends."""
+    def _add_chain(self, page: int) -> int:
+        """Returns where it starts in the output. The survey has seen that it ends."""
+        if self._file.keep_chain(page):
+            return page
         first, earlier = self._file.after(self._file.count), 0
         for _ in range(self._image.page_count):
             data = self._image.page(page)
@@ -138,7 +140,7 @@ class Writer:
 
     def _copied(self, cell: Cell, data: bytes) -> _Entry:
         body = data[cell.start + 4 * (cell.kind == INDEX_INTERIOR) : cell.local_end]
-        first = self._copy_chain(cell.overflow) if cell.spills else 0
+        first = self._add_chain(cell.overflow) if cell.spills else 0
         return _Entry(body + first.to_bytes(4) if first else body, first)
 
     def _written_out(self, page: _Unplaced) -> _Page:
@@ -149,7 +151,7 @@ class Writer:
             return _Page(data, ())
         copy, overflows = bytearray(data), []
         for at in set(self._spills[page]):
-            overflows.append(self._copy_chain(int.from_bytes(data[at : at + 4])))
+            overflows.append(self._add_chain(int.from_bytes(data[at : at + 4])))
             copy[at : at + 4] = overflows[-1].to_bytes(4)
         return _Page(copy, overflows)
 

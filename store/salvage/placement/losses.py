@@ -49,11 +49,13 @@ class Loss:
         return sorted([*self.gaps, *runs], key=lambda gap: (gap.after is not None, gap.after))
 
 
-def rows_lost(*, saved: int, aside: int, indexed: int | None, has_gaps: bool) -> int | None:
+def rows_lost(
+    *, saved: int, aside: int, indexed: int | None, has_gaps: bool, unreadable: int
+) -> int | None:
     """None if unknown. `aside` counts only rows that were live."""
     if indexed is not None and indexed >= saved:
-        return max(0, indexed - saved - aside)
-    return None if has_gaps else 0
+        return max(unreadable, indexed - saved - aside)
+    return None if has_gaps else unreadable
 
 
 def loss_of(exam: Examination, table: Table, load: Load, entries: Entries) -> Loss:

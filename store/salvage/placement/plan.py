@@ -31,6 +31,8 @@ class Load:
     """To be inserted by SQL."""
     in_place: int = 0
     put_back: int = 0
+    unreadable: int = 0
+    """Rows that their page lists, and that cannot even be set aside."""
 
     @property
     def damaged(self) -> bool:
@@ -128,4 +130,6 @@ def _without_rejected(exam: Examination, load: Load, ref: int, plan: Plan) -> tu
         ]
     kept = [cell.ref for cell in cells if cell.start not in why]
     node = exam.image.node(page)[1]
-    return kept, (len(node.pointers) if node and not start else 1) - len(kept)
+    listed = len(node.pointers) if node and not start else 1
+    load.unreadable += listed - len(cells)
+    return kept, listed - len(kept)

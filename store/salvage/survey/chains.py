@@ -31,6 +31,6 @@ class Chains:
         self.spills[cell.page] = (*self.spills.get(cell.page, ()), cell.local_end)
 
     def __iter__(self) -> Iterator[tuple[int, int, int]]:
-        """Each overflow page, its row's page, and the overflow page before it or zero."""
+        """Each overflow page, its row's reference, and the overflow page before it or zero."""
         for page in compress(count(), self.cells):
-            yield page, self.cells[page] >> 20, self._earlier[page]
+            yield page, self.cells[page], self._earlier[page]

@@ -21,8 +21,7 @@ from ...fileformat.pages import (
     parts_of,
     rowid_at,
 )
-from ...fileformat.plain import plain_leaf
-from ...fileformat.records import Key, to_varint, varint
+from ...fileformat.records import Key, varint
 from ...fileformat.trees import Table, Tree
 from ...progress import Progress, silent
 from .chains import Chains
@@ -237,23 +236,29 @@ class Survey:
     def _under_rowids(
         self, scan: Scan, pages: list[int], low: Key, highs: list[int], depth: int
     ) -> None:
-        """`_visit` for each page, in brief for the plain leaves that most are."""
-        image, owners, layout, bans = self.image, self.owners, self.image.format, self._bans
-        below = to_varint(low) if low is not None and low >= 0 else b""
+        """`_visit` for each page, in brief for most: sound, unclaimed, and ending as promised."""
+        image, owners, bans = self.image, self.owners, self._bans
+        read, node_of, large_cells = image.page, image.format.node, image.format.large_cells
         for page, high in zip(pages, highs, strict=True):
-            last, plain = to_varint(high), None
-            if 1 < page <= image.page_count and not owners[page] and len(below) == len(last):
-                plain = plain_leaf(layout, data := image.page(page), below, last)
-            if plain and page not in image.gaps and not (bans and (scan.tree.name, page) in bans):
+            if (
+                1 < page <= image.page_count
+                and not (owners[page] or low is None or (bans and (scan.tree.name, page) in bans))
+                and (node := node_of(page, data := read(page)))
+                and node.kind == TABLE_LEAF
+                and (starts := node.pointers)
+                and page not in image.gaps
+                and (large := large_cells(data, node, not scan.opaque)) is not None
+                and low < rowid_at(data, starts[0]) <= rowid_at(data, starts[-1]) == high
+            ):
                 owners[page], self.last_rowids[page] = scan.number, high
                 scan.content.append(leaf_ref(page))
-                scan.rows += plain[0]
+                scan.rows += len(starts)
                 scan.leaf_depths.add(depth)
-                if plain[1]:
-                    self._check_cells(scan, page, data, TABLE_LEAF, plain[1])
+                if large:
+                    self._check_cells(scan, page, data, TABLE_LEAF, large)
             else:
                 self._visit(scan, page, low, high, depth)
-            low, below = high, last if high >= 0 else b""
+            low = high
 
     def _check_cells(
         self, scan: Scan, page: int, data: bytes, kind: int, starts: Iterable[int]

@@ -2,6 +2,7 @@
 
 import os
 import random
+from itertools import product
 
 import pytest
 
@@ -62,6 +63,29 @@ def test_random_bytes_anywhere_give_a_sound_database(tmp_path, seed):
         pytest.fail("most rows are still there")
     assert report.verified
     assert report.left_to_app or check_store(tmp_path / "out", deep=True).state == "healthy"
+
+
+@pytest.mark.parametrize(
+    "masks", [(128, 1), pytest.param((2, 4, 8, 16, 32, 64, 255), marks=pytest.mark.soak)]
+)
+@pytest.mark.parametrize("width", [60, 600, 6000])
+def test_a_flipped_bit_before_a_row_s_text_costs_no_row_untold(tmp_path, width, masks):
+    """No index lists the rows, so only the salvage's own count can show that one is gone."""
+    store = make(
+        tmp_path / "store.db",
+        f"""CREATE TABLE t(id INTEGER PRIMARY KEY, body TEXT); {NUMBERS.format(150)}
+        INSERT INTO t SELECT 300 + i, printf('row %03d %.*c', i, {width}, 'x') FROM n""",
+    )
+    healthy = store.read_bytes()
+    text = healthy.index(b"row 075")
+    for at, mask in product(range(text - 8, text), masks):
+        store.write_bytes(healthy)
+        overwrite(store, at, bytes([healthy[at] ^ mask]))
+        report = salvage_store(store, output=tmp_path / f"{at}-{mask}")
+        (table,) = report.tables
+        assert report.verified and not (report.lossless and table.rows_saved < 150), (at, mask)
+        if table.lost is not None:
+            assert table.rows_saved + report.rows_set_aside + table.lost >= 150, (at, mask)
 
 
 def test_a_row_with_a_broken_chain_is_set_aside_with_its_page_and_reason(tmp_path):

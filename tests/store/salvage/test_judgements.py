@@ -99,19 +99,21 @@ def test_which_version(winners, losers):
 
 
 @pytest.mark.parametrize(
-    ("saved", "aside", "indexed", "has_gaps", "lost"),
+    ("saved", "aside", "indexed", "has_gaps", "unreadable", "lost"),
     [
-        (400, 0, None, False, 0),
-        (400, 0, None, True, None),
-        (400, 0, 400, True, 0),
-        (400, 0, 405, False, 5),
-        (400, 2, 405, True, 3),
-        (400, 9, 405, True, 0),
-        (400, 0, 390, True, None),
+        (400, 0, None, False, 0, 0),
+        (400, 0, None, False, 2, 2),
+        (400, 0, None, True, 2, None),
+        (400, 0, 400, True, 0, 0),
+        (400, 0, 405, False, 2, 5),
+        (400, 2, 405, True, 0, 3),
+        (400, 9, 405, True, 0, 0),
+        (400, 0, 390, True, 0, None),
     ],
 )
-def test_how_many_lost(saved, aside, indexed, has_gaps, lost):
-    assert rows_lost(saved=saved, aside=aside, indexed=indexed, has_gaps=has_gaps) == lost
+def test_how_many_lost(saved, aside, indexed, has_gaps, unreadable, lost):
+    facts = {"indexed": indexed, "has_gaps": has_gaps, "unreadable": unreadable}
+    assert rows_lost(saved=saved, aside=aside, **facts) == lost
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,11 @@
-"""Leaves that stay where they are, and the brief look at them, change nothing but the time."""
+"""Pages that stay where a copy of the store has them change nothing but the time."""
 
 import errno
 import os
 import random
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import apsw
@@ -19,7 +20,18 @@ from storemend.store.fs import system
 from storemend.store.salvage.output.rebuild import is_worth_keeping
 from tests.store.salvage.test_generations import life_of
 from tests.store.salvage.test_round_trip import EVERYTHING
-from tests.stores import NOTES, all_rows, make, overwrite, query, realistic, spoil, zero_pages
+from tests.stores import (
+    NOTES,
+    NUMBERS,
+    all_rows,
+    make,
+    overwrite,
+    query,
+    realistic,
+    spoil,
+    zero_pages,
+)
+from tests.support import storemend
 
 
 def unreadable(*_):
@@ -27,7 +39,7 @@ def unreadable(*_):
 
 
 def outcome(store, name, **options):
-    """The last is the number of attempts, for a later one takes no shortcut either."""
+    """The last is the number of attempts, for a later one keeps no page either."""
     stages = []
     report = salvage_store(store, output=name, progress=lambda *at: stages.append(at[0]), **options)
     assert report.verified and query(name, "PRAGMA integrity_check") == [("ok",)]
@@ -39,11 +51,10 @@ def outcome(store, name, **options):
     )
 
 
-def assert_same_without_shortcuts(monkeypatch, store, **options):
+def assert_same_if_written_anew(monkeypatch, store, **options):
     """Returns the number of attempts."""
     quick = outcome(store, "quick", **options)
     monkeypatch.setattr(system, "append_from", unreadable)
-    monkeypatch.setattr("storemend.store.salvage.survey.survey.plain_leaf", lambda *_: None)
     assert quick == outcome(store, "slow", **options)
     return quick[-1]
 
@@ -71,7 +82,7 @@ def test_a_few_bad_pages_or_sectors(monkeypatch, seed):
         size = dice.choice((512, 4096))
         at = dice.randrange(2**16, store.stat().st_size, size)
         overwrite(store, at, dice.choice((bytes, dice.randbytes))(size))
-    if assert_same_without_shortcuts(monkeypatch, store) == 1 and not in_wal:
+    if assert_same_if_written_anew(monkeypatch, store) == 1 and not in_wal:
         assert share_in_place(store, "quick") > 0.4 > share_in_place(store, "slow")
 
 
@@ -80,14 +91,14 @@ def test_each_kind_of_damage(monkeypatch, seed):
     store = realistic(Path("store.db"), list(SHAPES)[seed % 4])
     donor = fresh_copy(store, "donor.db")
     spoil(store, list(KINDS)[seed % len(KINDS)], seed=seed)
-    assert_same_without_shortcuts(monkeypatch, store, schema_from=donor)
+    assert_same_if_written_anew(monkeypatch, store, schema_from=donor)
 
 
 @pytest.mark.parametrize("seed", seeds(len(MIXES), 96))
 def test_pages_of_different_ages(monkeypatch, seed):
     life = life_of(list(SHAPES)[(seed + seed // len(MIXES)) % 4], 1)
     store = mixed(life, list(MIXES)[seed % len(MIXES)], seed).write("store.db")
-    assert_same_without_shortcuts(monkeypatch, store)
+    assert_same_if_written_anew(monkeypatch, store)
 
 
 @pytest.mark.parametrize("page_size", [512, 4096])
@@ -120,6 +131,37 @@ def test_nothing_of_the_store_is_left_on_free_pages():
 def test_a_store_that_is_mostly_free_comes_out_small():
     store = make("store.db", f"{NOTES} DELETE FROM notes WHERE id > 40")
     salvage_store(store, output="out")
+    assert all_rows("out") == all_rows(store) and query("out", "PRAGMA freelist_count") == [(0,)]
+
+
+@pytest.mark.parametrize("auto_vacuum", ["NONE", "INCREMENTAL"])
+def test_long_values_stay_though_their_leaves_are_in_the_wal(auto_vacuum):
+    store = make(
+        "store.db",
+        f"""PRAGMA auto_vacuum={auto_vacuum}; CREATE TABLE t(a); {NUMBERS.format(40)}
+        INSERT INTO t SELECT printf('%.*c', 100000, 'x') FROM n;
+        PRAGMA journal_mode=WAL; UPDATE t SET a = 'y' || substr(a, 2)""",
+        keep_wal=True,
+    )
+    assert outcome(store, "out")[::3] == (all_rows(store), 1)
+    assert share_in_place(store, "out") > 0.9
+    assert Path("out").stat().st_size < 1.1 * store.stat().st_size
+
+
+@pytest.mark.posix
+def test_without_room_for_free_pages_all_is_written_anew():
+    import resource
+
+    store = make(
+        "store.db",
+        f"""CREATE TABLE t(a); {NUMBERS.format(40)}
+        INSERT INTO t SELECT printf('%.*c', 100000, 'x') FROM n;
+        PRAGMA journal_mode=WAL; UPDATE t SET a = substr(a, 2) || 'y'""",
+        keep_wal=True,
+    )
+    room = store.stat().st_size * 6 // 5
+    limited = partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
+    assert storemend("salvage", store, "-o", "out", before=limited).code == 0
     assert all_rows("out") == all_rows(store) and query("out", "PRAGMA freelist_count") == [(0,)]
 
 
