@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,12 @@ import click
 
 from .. import store
 from ..store.apps import discovery as apps
-from ..store.backup import last_run
-from ..store.backup.backup_records import backup_files, is_backup
+from ..store.backup import arguments, last_run
+from ..store.backup.backup_records import backup_files, read_backup
 from ..store.backup.backups import back_up
 from ..store.backup.retention import Retention
 from ..store.backup.saving import Request
-from ..store.errors import StoremendError
+from ..store.errors import StoremendError, explained
 from ..store.progress import Progress
 from ..store.text import command as pasteable
 from ..store.text import counted
@@ -89,11 +90,6 @@ def _for_each(
         sys.exit(1)
 
 
-def _stores(paths: Sequence[Path]) -> Sequence[Path | None]:
-    """A folder stands for the stores in it, as it does for `create`. None stands for all."""
-    return [found.path for found in apps.chosen(paths, ())] if paths else [None]
-
-
 def _may_exist(path: Path) -> bool:
     """A store that is out of reach is one failure, and no reason to skip the others."""
     try:
@@ -133,8 +129,10 @@ def create(
 ) -> None:
     """Snapshot stores, also while they are written.
 
-    With no STORE, those of all known apps.
+    With no STORE, those of all known apps. JSONL transcripts are not included.
     """
+    if not as_json:
+        reports.show_transcripts_left_out(paths)
     stores = [found.path for found in apps.chosen(paths, ())] if paths else []
     if scheduled or not paths:
         stores += [
@@ -146,6 +144,7 @@ def create(
     rules, place = Retention(**keep, spare=not no_spare), to and to.absolute()
 
     def work(path: Path, show: Progress) -> Outcome:
+        arguments.require_store(path)
         request = Request(path, place, reason, incremental, force, show)
         return reports.outcome_of(back_up(request, rules, verify=verify))
 
@@ -185,10 +184,11 @@ def schedule(
         return
     for path in paths:
         path.stat()
+        arguments.require_store(path)
     program = (sys.executable, "-P", "-m", f"{__package__}.scheduled")
     job = daily.daily_job(program, paths, to, Retention(**keep), at.time())
     scheduler = daily.scheduler(needed=False) if only_print else daily.install(job, to)
-    reports.show_schedule(scheduler, job, to, installed=not only_print, as_json=as_json)
+    reports.show_schedule(scheduler, job, paths, to, installed=not only_print, as_json=as_json)
 
 
 @command.command("list")
@@ -197,17 +197,29 @@ def schedule(
 @json_option
 def list_(paths: tuple[Path, ...], folder: Path | None, as_json: bool) -> None:
     """Show the backups, newest first."""
-    backups = [b for path in _stores(paths) for b in store.list_backups(path, folder=folder)]
+    found, away = _look_for(paths, folder)
+    backups = list(filter(None, map(read_backup, found)))
     if as_json:
         emit_json({"schema_version": JSON_SCHEMA_VERSION, "backups": backups})
-    elif backups:
-        reports.show_list(backups)
-    else:
-        say(f"  No backups yet. To make them: {_making(paths, folder)}")
+        return
+    reports.show_list(backups, unlisted=[path for path in found if not read_backup(path)])
+    reports.show_out_of_reach(away)
+    if not found and not away:
+        say(f"  No backups yet. {_way_on(paths, folder)}")
 
 
-def _making(paths: Sequence[Path], folder: Path | None) -> str:
-    return pasteable("storemend", "backup", "create", *paths, *(("--to", folder) if folder else ()))
+@explained()
+def _look_for(paths: Sequence[Path], folder: Path | None) -> tuple[list[Path], list[Path]]:
+    """The backups, and the places that cannot be looked in."""
+    folder = folder and folder.absolute()
+    return arguments.backups_named(paths, folder), arguments.out_of_reach(paths, folder)
+
+
+def _way_on(paths: Sequence[Path], folder: Path | None) -> str:
+    if not all(map(_may_exist, paths)):
+        return "Check the path. To see all backups: storemend backup list"
+    elsewhere = ("--to", folder) if folder else ()
+    return f"To make them: {pasteable('storemend', 'backup', 'create', *paths, *elsewhere)}"
 
 
 @command.command()
@@ -217,12 +229,13 @@ def _making(paths: Sequence[Path], folder: Path | None) -> str:
 def verify(paths: tuple[Path, ...], folder: Path | None, as_json: bool) -> None:
     """Compare the hashes of backups, and check a copy of each."""
     only_looking()
-    chosen = []
-    for path in _stores(paths):
-        named = path and (path.suffix == ".zst" or is_backup(path))
-        chosen += [path] if path and named else backup_files(path, folder and folder.absolute())
+    chosen, away = _look_for(paths, folder)
+    if away and not chosen:
+        raise StoremendError(reports.out_of_reach(away[0]), arguments.CONNECT)
     if not chosen:
-        raise StoremendError("there is no backup to verify", _making(paths, folder))
+        raise StoremendError("there is no backup to verify", _way_on(paths, folder))
+    if not as_json:
+        reports.show_out_of_reach(away)
 
     def work(path: Path, show: Progress) -> Outcome:
         store.verify_backup(path, progress=show)
@@ -246,8 +259,16 @@ def restore(path: Path, backup: Path | None, force: bool, as_json: bool) -> None
     """Verify a backup, quarantine STORE, and put the backup in its place."""
     from ..store.repair.last_run import as_the_latest
 
+    with explained():
+        backup = backup and arguments.backup_meant(backup)
+        arguments.require_restorable(path, backup)
+        away = [] if backup else arguments.out_of_reach([path], None)
+        if away and not backup_files(path):
+            raise StoremendError(reports.out_of_reach(away[0]), arguments.CONNECT)
     with progress() as show, as_the_latest(path):
         done = store.restore_backup(path, backup=backup, force=force, progress=show)
+    newer = (f"{reports.out_of_reach(place)}; it may hold newer ones" for place in away)
+    done = replace(done, notes=(*done.notes, *newer))
     if as_json:
         emit_report(done, ok=True)
     else:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ...store.backup.backup_records import BASE, Backup, files_in
+from ...store.apps.known import APPS
+from ...store.backup.backup_records import BASE, Backup, default_place, files_in
 from ...store.fs.fileset import size_of
 from ...store.text import command, counted, size
+from ...store.transcripts.finding import folders_with_transcripts
 from .output import JSON_SCHEMA_VERSION, emit_json, say, shown, table
 
 if TYPE_CHECKING:
@@ -16,7 +20,7 @@ if TYPE_CHECKING:
     from ...store.repair.restoring import Restoration
 
 Outcome = dict[str, Any]
-_TICK, _CROSS = ("✓", "green"), ("✗", "red")
+_TICK, _CROSS, _WARNING = ("✓", "green"), ("✗", "red"), ("!", "yellow")
 
 
 def outcome_of(made: Made) -> Outcome:
@@ -50,7 +54,28 @@ def show_outcome(path: Path, outcome: Outcome) -> None:
         say(f"      → {outcome['next_action']}")
 
 
-def show_list(backups: list[Backup]) -> None:
+def show_transcripts_left_out(paths: Sequence[Path]) -> None:
+    """Those of all apps, or below the named folders. Whoever is not told will think them safe."""
+    named = [Path(os.path.realpath(path)) for path in paths]
+    for app in APPS.values():
+        for folder in folders_with_transcripts(app) if app.transcripts else ():
+            if not named or any(
+                folder.is_relative_to(p) or p.is_relative_to(folder) for p in named
+            ):
+                left_out = f"{app}'s conversations are transcripts, which no backup includes"
+                say("  ", _WARNING, f" {left_out}: copy {shown(folder)} yourself")
+
+
+def out_of_reach(place: Path) -> str:
+    return f"the backups in {shown(place)} cannot be found, as if its disk were unplugged"
+
+
+def show_out_of_reach(places: Sequence[Path]) -> None:
+    for place in places:
+        say("  ", _WARNING, f" {out_of_reach(place)}")
+
+
+def show_list(backups: list[Backup], unlisted: Sequence[Path]) -> None:
     for store in dict.fromkeys(backup.store for backup in backups):
         own = [backup for backup in backups if backup.store == store]
         bases = files_in(*{backup.path.parent for backup in own}, endings=(BASE,))
@@ -68,6 +93,9 @@ def show_list(backups: list[Backup]) -> None:
             for b in own
         ]
         table(("made (UTC)", "size", "on disk", "kind", "reason", "file"), rows, indent="    ")
+    for path in unlisted:
+        verify = command("storemend", "backup", "verify", path)
+        say("  ", _WARNING, f" {shown(path)} has no readable manifest; to check it: {verify}")
 
 
 def show_restoration(done: Restoration) -> None:
@@ -83,7 +111,13 @@ def show_restoration(done: Restoration) -> None:
 
 
 def show_schedule(
-    scheduler: Scheduler, job: Job, to: Path | None, *, installed: bool, as_json: bool
+    scheduler: Scheduler,
+    job: Job,
+    stores: Sequence[Path],
+    to: Path | None,
+    *,
+    installed: bool,
+    as_json: bool,
 ) -> None:
     definition, at = scheduler.definition(job), f"{job.at:%H:%M}"
     if as_json:
@@ -93,8 +127,11 @@ def show_schedule(
         say("  ", _TICK, f" {scheduler.name} will back up your stores every day at {at}")
         for place in definition:
             say(f"      in: {shown(Path(place))}")
-        first = command("storemend", "backup", "create", *(("--to", to) if to else ()))
+        say(f"      backups go to: {shown(to or default_place())}")
+        words: list[str | Path] = ["--scheduled", *stores] if stores else []
+        first = command("storemend", "backup", "create", *words, *(("--to", to) if to else ()))
         say(f"      To make the first backup now: {first}")
+        show_transcripts_left_out(())
     else:
         for place, text in definition.items():
             for line in (f"# {place}", *text.expandtabs(2).splitlines(), ""):

@@ -109,7 +109,8 @@ def read_backup(path: Path) -> Backup | None:
 
 def files_in(*folders: Path, endings: tuple[str, ...] = (FULL, INCREMENT)) -> list[Path]:
     """Newest first, those without a readable manifest included."""
-    found = (folder / name for folder in folders for name in _names(folder))
+    distinct = {os.path.realpath(folder): folder for folder in folders}.values()
+    found = (folder / name for folder in distinct for name in _names(folder))
     return sorted((p for p in found if p.name.endswith(endings)), key=stamp_of, reverse=True)
 
 

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from ..errors import FREE_SPACE, NoSpaceError, StoreCorruptError, explained
+from ..fileformat.sniff import what_it_seems
 from ..fs import files
 from ..fs.copies import sha256_of
 from ..fs.isolation import StrPath
@@ -16,7 +17,7 @@ from ..sql import integrity
 from ..sql.copying import snapshot
 from ..sql.reading import reading
 from ..text import command
-from .backup_records import FULL, INCREMENT, is_backup, read_backup
+from .backup_records import FULL, INCREMENT, is_backup, manifest_of, read_backup
 
 
 def fault_of(plain: Path) -> str:
@@ -75,6 +76,15 @@ def _unpack(path: Path, empty: Path, progress: Progress) -> None:
         read_back(path, write, progress)
 
 
+def _require_database(path: Path) -> None:
+    with path.open("rb") as file:
+        if seems := what_it_seems(file):
+            raise StoreCorruptError(
+                f"{path} is neither a backup nor a database: it {seems}",
+                f"Choose one from: {command('storemend', 'backup', 'list')}",
+            )
+
+
 def unpack_verified(path: Path, empty: Path, progress: Progress) -> None:
     """Fill a scratch file from a backup or a plain database, and prove that it is healthy."""
     backup = read_backup(path)
@@ -83,6 +93,7 @@ def unpack_verified(path: Path, empty: Path, progress: Progress) -> None:
         if is_backup(path):
             _unpack(path, empty, progress)
         elif path.stat().st_size:
+            _require_database(path)
             snapshot(path, empty, progress)
         progress("Checking", 0, 0)
         problem = fault_of(empty) if empty.stat().st_size else "it is empty"
@@ -109,8 +120,13 @@ def verify_backup(path: StrPath, /, *, progress: Progress = silent) -> None:
     import tempfile
 
     path = Path(path)
-    if path.name.endswith((FULL, INCREMENT)) and path.exists() and not read_backup(path):
-        raise _bad(path, "its manifest is missing, unreadable or of a later version")
     files.sweep(temporary := Path(tempfile.gettempdir()))
     with files.scratch(temporary) as plain:
         unpack_verified(path, plain, progress)
+    if path.name.endswith((FULL, INCREMENT)) and not read_backup(path):
+        raise StoreCorruptError(
+            f"the backup {path} holds a healthy database, but is not listed: "
+            "its manifest is missing, unreadable or of a later version",
+            f"Keep it: a restore takes it with --from. If you have {manifest_of(path).name}, "
+            "put that beside it.",
+        )

@@ -6,7 +6,7 @@ import pytest
 import zstandard
 
 from corpora.truth import Truth
-from storemend.store import StoremendError, create_backup, list_backups
+from storemend.store import StoremendError, create_backup, list_backups, restore_backup
 from tests.stores import (
     NOTES,
     NUMBERS,
@@ -165,7 +165,10 @@ def test_ctrl_c_while_compressing_is_not_hidden_by_zstd():
 def test_a_folder_is_never_taken_for_the_store_to_restore():
     store = make("app/s.db")
     result = storemend("backup", "restore", "app", "--from", make("other.db"))
-    assert result.code == 1 and "not a regular file" in result.err and store.is_file()
+    assert result.code == 1 and "is a folder" in result.err
+    with pytest.raises(StoremendError, match="not a regular file"):
+        restore_backup("app", backup="other.db")
+    assert store.is_file()
 
 
 def test_a_store_out_of_reach_does_not_stop_the_backups_of_the_others(public_folder):

@@ -17,6 +17,7 @@ from storemend.store import list_backups
 from storemend.store.fs import system
 from tests.faults import assert_durable_order, steps_of, with_fault
 from tests.odd_stores import chat
+from tests.stores import make
 from tests.support import STOREMEND, contents, paste, storemend
 
 pytestmark = pytest.mark.posix
@@ -174,3 +175,11 @@ def test_the_guides_examples_run(home, having, monkeypatch):
     for example in re.findall(r"```sh\n(.*?)```", guide.read_text("utf-8"), re.S):
         subprocess.run([bash, "-ec", example], check=True)
     assert len(list_backups()) == 2 and list_backups(folder="other-disk/backups")
+
+
+def test_the_first_backup_includes_a_store_that_was_named(having, monkeypatch):
+    store, path = make("project/own.db"), os.environ["PATH"]
+    having("linux", "crontab")
+    lines = storemend("backup", "schedule", store, "--to", "usb").out.splitlines()
+    monkeypatch.setenv("PATH", path)
+    assert paste(lines[-1]).code == 0 and list_backups(store, folder="usb")
