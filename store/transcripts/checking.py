@@ -185,6 +185,8 @@ class _Family:
             rollout.plan.notes.append(f"it is a copy; Codex uses {in_use}")
             self.findings.add(rollout.plan)
             return
+        if not rollout.plan.recognised:
+            self.projection.tell_what_is_left(rollout.plan)
         if rollout.plan.is_damaged and rollout.is_numbered:
             stored = (mark for _, mark in self.projection.marks(path))
             rollout.keep([*stored, *(mark for _, mark in forks)])

@@ -17,7 +17,9 @@ from ..apps.known.codex import PROJECTION, home_of, rollout_id
 from ..conversations.tables import Row, Tables
 from ..fs.fileset import size_of
 from ..sql.reading import reading
+from ..text import command, counted
 from . import dialects
+from .plan import Plan
 from .rollouts import Mark, Rollout, thread_of
 
 _STATE, _TURNS, _ITEMS = "thread_history_projection_state", "thread_turns", "thread_items"
@@ -157,6 +159,16 @@ class Projection(_Store):
             )
             if type(row["n"]) is int and type(row["at"]) is int
         }
+
+    def tell_what_is_left(self, plan: Plan) -> None:
+        """Of a rollout with no record. An empty one is new, unless Codex has shown turns of it."""
+        if self.changes and (items := self._ordinals(plan.path, _ITEMS)):
+            plan.fault(1, "no_header")
+            words = ("--conversation", rollout_id(plan.path), "-o", "history")
+            plan.notes.append(
+                f"Codex still has {counted(len(items), 'item')} that it had shown; to save them "
+                f"as text: {command('storemend', 'history', 'export', self.changes.path, *words)}"
+            )
 
     def compare(self, rollout: Rollout, *, has_forks: bool) -> None:
         """A fork shows its inherited turns from it, so then it is corrected, not cleared."""

@@ -84,8 +84,12 @@ class Rollout:
             if number and numbers and (last := numbers[-1]) is not None and number > last + 1:
                 self._vacant = [len(numbers)] * min(number - last - 1, _PARALLEL_CALLS)
             if type(body) is dict:
-                if kind == "response_item":
-                    self._add_item(line, raw, fields, state)
+                is_call = kind == "response_item" and type(body.get("call_id")) is str
+                if (is_call or number is not None) and self._was_seen(raw):
+                    plan.dropped.add(len(numbers))
+                    plan.fault(line, "repeated")
+                elif kind == "response_item":
+                    self._add_item(line, fields, state)
                 elif kind == "event_msg":
                     self._add_event(number, body.get("type"), state)
                 else:
@@ -101,15 +105,16 @@ class Rollout:
             if position and (before is None or after != before + 1):
                 plan.gaps.add(position)
 
-    def _add_item(self, line: int, raw: bytes, fields: Object, state: int) -> None:
+    def _was_seen(self, raw: bytes) -> bool:
+        """With its ordinal or the id of its call, no record is another's twin by chance."""
+        was_seen = (mark := hash(raw.strip())) in self._repeats
+        self._repeats.add(mark)
+        return was_seen
+
+    def _add_item(self, line: int, fields: Object, state: int) -> None:
         body, position = fields["payload"], len(self._numbers)
         kind, call = body.get("type"), body.get("call_id")
         if type(call) is str and type(kind) is str:
-            if (mark := hash(raw.strip())) in self._repeats:
-                self.plan.dropped.add(position)
-                self.plan.fault(line, "repeated")
-                return
-            self._repeats.add(mark)
             if kind in _CALLS:
                 self._calls[call] = position
             elif kind in _CALL_OF and call not in self._calls:

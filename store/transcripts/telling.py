@@ -33,7 +33,9 @@ def gain(plan: Plan) -> str:
 
 
 def problems(plan: Plan) -> tuple[str, ...]:
-    return tuple(f"line {line:,}: {FAULTS[kind]}" for line, kind in sorted(plan.faults))
+    """A file with no record gets no repair, so its notes are told here."""
+    faults = (f"line {line:,}: {FAULTS[kind]}" for line, kind in sorted(plan.faults))
+    return (*faults, *(() if plan.recognised else plan.notes))
 
 
 def what_was_done(plan: Plan) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """What points into a rollout: the list of threads, the projection, and forks."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -203,3 +204,24 @@ def test_a_dead_path_is_led_to_the_longest_copy(home, folder):
     assert storemend("repair").code == 0
     assert query(home / STATE, "SELECT rollout_path FROM threads") == [(str(talk.path),)]
     assert assert_codex_can_go_on(talk)
+
+
+@pytest.mark.parametrize("again", [slice(0, None), slice(7, 15)])
+def test_lines_that_were_appended_twice_are_not_said_twice(home, again):
+    talk = Talk("codex", home).turns(1, 2, 3)
+    talk.save(talk.data + b"".join(talk.lines[again]))
+    result = storemend("repair")
+    assert "a conversation of 12 messages is mended" in result.out
+    assert talk.path.read_bytes() == talk.data and assert_codex_can_go_on(talk)
+
+
+@pytest.mark.parametrize("size", [0, 3000])
+def test_a_rollout_with_nothing_left_leads_to_the_turns_that_codex_showed(home, size):
+    Talk("codex", home, 2).turns(3).save()
+    Talk("codex", home, 3).save(b"")
+    Talk("codex", home).turns(1, 2).save(bytes(size))
+    out = storemend("doctor").out
+    (advice,) = (line for line in out.splitlines() if "still has 4 items" in line)
+    assert "2 transcripts healthy" in out and paste(advice).code == 0
+    exported = " ".join(path.read_text("utf-8") for path in Path("history").rglob("*.md"))
+    assert set(marks(exported)) == {"u1x", "a1x", "u2x", "a2x"}
