@@ -198,6 +198,7 @@ def schedule(
 def list_(paths: tuple[Path, ...], folder: Path | None, as_json: bool) -> None:
     """Show the backups, newest first."""
     found, away = _look_for(paths, folder)
+    found = list(filter(_may_exist, found))
     backups = list(filter(None, map(read_backup, found)))
     if as_json:
         emit_json({"schema_version": JSON_SCHEMA_VERSION, "backups": backups})
@@ -261,7 +262,7 @@ def restore(path: Path, backup: Path | None, force: bool, as_json: bool) -> None
 
     with explained():
         backup = backup and arguments.backup_meant(backup)
-        arguments.require_restorable(path, backup)
+        arguments.require_restorable(path, backup, force=force)
         away = [] if backup else arguments.out_of_reach([path], None)
         if away and not backup_files(path):
             raise StoremendError(reports.out_of_reach(away[0]), arguments.CONNECT)

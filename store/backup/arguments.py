@@ -16,7 +16,7 @@ from ..fs.names import DATABASE_ENDINGS, parse
 from ..text import command
 from ..transcripts.finding import is_transcript
 from . import last_run, origins
-from .backup_records import backup_files, files_in, is_backup, manifest_of, read_backup
+from .backup_records import Backup, backup_files, files_in, is_backup, manifest_of, read_backup
 
 CONNECT = "Connect the disk that holds it, then run the same command again."
 
@@ -93,7 +93,7 @@ def _refuse_what_it_is(path: Path) -> None:
         )
 
 
-def require_restorable(store: Path, backup: Path | None) -> None:
+def require_restorable(store: Path, backup: Path | None, *, force: bool) -> None:
     """A restore would put a database in the place of whatever it is given."""
     if store.is_dir():
         inside = [found.path for found in discovery.chosen([store], ())]
@@ -110,5 +110,20 @@ def require_restorable(store: Path, backup: Path | None) -> None:
             f"{store} cannot be restored from itself",
             f"To see its backups: {command('storemend', 'backup', 'list', store)}",
         )
-    if not (backup and (made := read_backup(backup)) and made.store == real):
+    made = read_backup(backup) if backup else None
+    if not made or made.store != real:
         require_store(store)
+    if made and not force:
+        _require_same_app(real, made)
+
+
+def _require_same_app(store: Path, backup: Backup) -> None:
+    """A store that is gone or ruined has no tables to compare with the backup's."""
+    ours = origins.apps_in(origins.roles_of(store))
+    theirs = origins.apps_in(origins.Origin.recorded_in(backup._manifest).roles)
+    if ours and theirs and ours.isdisjoint(theirs):
+        raise StoremendError(
+            f"{backup.path} is a backup of {APPS[min(theirs)]}, and {store} belongs to "
+            f"{APPS[min(ours)]}. Only --force replaces a store with it",
+            f"To see the store's own backups: {command('storemend', 'backup', 'list', store)}",
+        )

@@ -29,6 +29,8 @@ class Origin(NamedTuple):
 
     def moved_to(self, store: Path) -> bool:
         """In one home, two stores with one role are two stores, unless the first has gone."""
+        if self.store != str(store) and _leads_to(self.store, store):
+            return True
         if self.home:
             gone = self.home != str(_home()) or not os.path.exists(os.path.dirname(self.store))
             return gone and not set(self.roles).isdisjoint(roles_of(store))
@@ -42,6 +44,15 @@ class Origin(NamedTuple):
 
 def facts_of(store: Path) -> dict[str, object]:
     return {"store": str(store), "home": str(_home()), "roles": roles_of(store)}
+
+
+def _leads_to(old: str, store: Path) -> bool:
+    """As when it was moved to a larger disk, and a link left in its place."""
+    return os.path.isabs(old) and os.path.exists(old) and os.path.realpath(old) == str(store)
+
+
+def apps_in(roles: list[str]) -> set[str]:
+    return {role.partition("/")[0] for role in roles}.intersection(APPS)
 
 
 def _home() -> Path:

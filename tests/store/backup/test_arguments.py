@@ -60,6 +60,23 @@ def test_another_machines_backup_leads_to_the_store_of_this_one(home, monkeypatc
     assert all_rows(home / ".hermes/state.db") == all_rows(store)
 
 
+def test_a_store_that_is_gone_does_not_take_another_apps_backup(home):
+    backup = create_backup(make(home / ".codex/state_5.sqlite")).path
+    words = ("backup", "restore", store := home / ".hermes/state.db", "--from", backup)
+    assert "a backup of Codex" in storemend(*words).err and not store.exists()
+    assert storemend(*words, "--force").code == 0 and store.exists()
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("moved", ["app", "app/store.db"])
+def test_a_store_that_was_moved_and_linked_keeps_its_backups(store, moved):
+    backup, target = create_backup(store), Path("disk", moved).absolute()
+    target.parent.mkdir(parents=True)
+    Path(moved).rename(target)
+    Path(moved).symlink_to(target)
+    assert list_backups(store) == list_backups("disk/app/store.db") == [backup]
+
+
 @pytest.mark.parametrize("name", ["sessions", "travel-journal"])
 def test_a_store_that_was_overwritten_with_text_is_restored(name):
     rows = all_rows(store := make(name))
