@@ -136,20 +136,21 @@ def rewind(tmp_path, monkeypatch):
     return back
 
 
-def is_everyday(name, fault):
-    """The longest scenes meet a full disk in the soak alone, to keep `make test` short."""
-    return fault == "kill" or (fault == "ENOSPC" and not name.startswith(("repair ", "undo ")))
+def runs_of(name, fault):
+    """`make test` kills most scenes at every step, and samples what the soak does whole."""
+    longest = name.startswith(("repair ", "undo "))
+    if fault == "kill" and not longest:
+        return [pytest.param(name, fault, 1)]
+    whole = pytest.param(name, fault, 1, marks=pytest.mark.soak)
+    sampled = fault == "kill" or (fault == "ENOSPC" and not longest)
+    return [pytest.param(name, fault, 3), whole] if sampled else [whole]
 
 
 @pytest.mark.parametrize(
-    ("name", "fault"),
-    [
-        pytest.param(name, fault, marks=() if is_everyday(name, fault) else pytest.mark.soak)
-        for name in SCENES
-        for fault in FAULTS
-    ],
+    ("name", "fault", "every"),
+    [run for name in SCENES for fault in FAULTS for run in runs_of(name, fault)],
 )
-def test_a_fault_at_any_step_loses_nothing_and_the_next_run_finishes(rewind, name, fault):
+def test_a_fault_at_any_step_loses_nothing_and_the_next_run_finishes(rewind, name, fault, every):
     prepare, words, in_place = SCENES[name]
     prepare()
     rewind()
@@ -157,7 +158,7 @@ def test_a_fault_at_any_step_loses_nothing_and_the_next_run_finishes(rewind, nam
     steps = steps_of(*words.split())
     assert_durable_order(steps)
     expected, final_rows = outcome(), in_place and all_rows(STORE)
-    for number, step in enumerate(steps):
+    for number, step in list(enumerate(steps))[::every]:
         rewind()
         with_fault(number, fault, *words.split())
         assert all_rows(STORE) in (rows, final_rows) if in_place else original <= users_bytes(), (
