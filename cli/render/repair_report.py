@@ -10,6 +10,7 @@ from ...store.conversations.model import RECOVERED
 from ...store.fs.names import parse
 from ...store.repair.outcome import Affected, Outcome
 from ...store.text import command, counted
+from ...store.transcripts.finding import is_transcript
 from .output import JSON_SCHEMA_VERSION, emit_json, jsonable, mark, say, shown
 from .salvage_report import show_salvage
 
@@ -136,7 +137,8 @@ def _close(outcomes: list[Outcome], dry_run: bool) -> None:
     names = [str(APPS[o.app]) if o.app else "the app" for o in repaired if o.app not in unfinished]
     say()
     say("  To reverse this:             storemend undo")
-    say("  To be safe from now on:      storemend backup schedule")
+    if not all(is_transcript(outcome.path) for outcome in repaired):  # No backup holds those.
+        say("  To be safe from now on:      storemend backup schedule")
     if names:
         say()
         *others, last = dict.fromkeys(names)

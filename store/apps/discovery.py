@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..fileformat.sniff import MAGIC
+from ..fs.fileset import database_of
 from ..fs.names import DATABASE_ENDINGS, FOLDER_ELSEWHERE, SIDECARS, parse
 from .app import App
 from .known import APPS
@@ -23,11 +24,14 @@ class Found(NamedTuple):
 
 
 def chosen(paths: Sequence[Path], app_names: Sequence[str]) -> list[Found]:
-    """The stores named or found under folders; or those of the apps, by default all."""
+    """The stores named or found under folders; or those of the apps, by default all.
+
+    A sidecar stands for its store, so that `*` in the shell names each store once.
+    """
     found: list[Found] = []
     for path in (path.absolute() for path in paths):
         below = (f for f in search(path) if not FOLDER_ELSEWHERE.fullmatch(f.path.parent.name))
-        found += below if os.path.isdir(path) else [Found(path)]
+        found += below if os.path.isdir(path) else [Found(database_of(path))]
     for app in APPS.values():
         if app.name in app_names or not (paths or app_names):
             found += stores_of(app)

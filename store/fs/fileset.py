@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from ..text import command
 from . import system
-from .names import SIDECARS, parse
+from .names import DATABASE_ENDINGS, SIDECARS, parse
 
 ENDINGS = ("", *SIDECARS)
 
@@ -92,6 +92,18 @@ class FileSet(NamedTuple):
             except FileNotFoundError:
                 marks.append(None)
         return marks
+
+
+def database_of(path: Path) -> Path:
+    """For a `-wal`, `-shm` or `-journal`, its database. For any other file, that file."""
+    name = parse(path.name)
+    if not name.ending or os.path.isdir(path):
+        return path
+    is_last = path.name.endswith(name.ending)
+    main = path.with_name(
+        path.name.removesuffix(name.ending) if is_last else name.store + name.suffix
+    )
+    return main if name.store.endswith(DATABASE_ENDINGS) or os.path.isfile(main) else path
 
 
 def is_there(path: Path) -> bool:

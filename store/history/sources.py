@@ -15,7 +15,7 @@ from ..backup.backup_records import is_backup, read_backup
 from ..custody.earlier import unexamined
 from ..custody.repair_record import Record, read_record
 from ..errors import StoremendError
-from ..fs.fileset import FileSet
+from ..fs.fileset import FileSet, database_of
 from ..fs.names import parse
 from ..text import command
 from ..transcripts import finding
@@ -39,7 +39,7 @@ def sources(paths: Sequence[Path], app_names: Sequence[str] = ()) -> list[Source
     """What an app shows comes before what lies hidden, so that its version is the one taken."""
     found: list[Source] = []
     for path in (path.absolute() for path in paths):
-        found += _under(path) if os.path.isdir(path) else _named(path)
+        found += _under(path) if os.path.isdir(path) else _named(database_of(path))
     for app in () if paths else APPS.values():
         if app.name in app_names or not app_names:
             # Codex's store is made from its rollouts, and may be behind them.

@@ -13,7 +13,7 @@ import apsw
 from ..errors import StoremendError, explain
 from ..fs import names
 from ..fs.access import barrier_to_reading
-from ..fs.fileset import FileSet, size_of
+from ..fs.fileset import FileSet, database_of, size_of
 from ..fs.isolation import StrPath, isolated
 from ..text import command, counted
 from . import integrity
@@ -136,10 +136,13 @@ def _unreadable(path: Path, files: FileSet, reason: str) -> Diagnosis:
     if path.suffix in names.BACKUP_SUFFIXES:
         verify = command("storemend", "backup", "verify", path)
         return _inconclusive(path, StoremendError("it is a backup, and no store", verify))
+    if (database := database_of(files.main)) != files.main:
+        why = f"it is a part of {database.name}, and no store by itself"
+        return _inconclusive(path, StoremendError(why, f"Name that file instead: {database}"))
     with files.main.open("rb") as file:
         seems = what_it_seems(file) or ""
     name = names.parse(files.main.name).store
-    named_otherwise = Path(name).suffix and not name.endswith(names.DATABASE_ENDINGS)
+    named_otherwise = not name.endswith(names.DATABASE_ENDINGS)
     if named_otherwise and seems.startswith("seems to be") and not files.sidecars():
         why = f"it is no SQLite database; it {seems}"
         return _inconclusive(path, StoremendError(why, "Name the database file itself."))

@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from corpora.agent_transcripts import Talk, damage
 from corpora.app_stores import MODELS, talks
 from corpora.truth import Truth
+from storemend.store import StoremendError, repair_store
 from tests.stores import make, ruin_header, zero_pages
 from tests.support import next_action, paste, snapshot, storemend
 
@@ -94,3 +96,29 @@ def test_a_file_is_no_folder_to_work_in(home):
     store = ruin_header(HERMES.build(home, talks([0])))
     result = storemend("repair", "--to", store)
     assert result.code == 2 and "is a file" in result.err
+
+
+@pytest.mark.parametrize("words", [["doctor", "--repair"], ["repair"]])
+def test_all_that_a_star_names_in_the_apps_folder_stays_as_it_is(home, words):
+    store = make(HERMES.build(home, talks([0])), "PRAGMA journal_mode=WAL")
+    make(store, "UPDATE sessions SET title = 'only in the WAL'", keep_wal=True)
+    store.with_name(".env").write_text("KEY=secret")
+    before = snapshot(store.parent)
+    result = storemend(*words, *store.parent.iterdir())
+    assert snapshot(store.parent) == before and "-wal" not in result.out
+    assert "only in the WAL" in storemend("history", "list", f"{store}-wal").out
+    with pytest.raises(StoremendError, match=r"a part of state\.db"):
+        repair_store(f"{store}-wal")
+
+
+def test_backups_are_not_advised_for_transcripts_which_they_do_not_hold(home):
+    talk = Talk("pi", home).turns(1, 2)
+    talk.save(damage("pi", talk.lines, "joined", 2)[0])
+    said = storemend("repair").out
+    assert "storemend undo" in said and "backup schedule" not in said
+
+
+def test_a_restore_never_puts_a_database_in_the_place_of_a_wal(home):
+    store, other = HERMES.build(home, talks([0])), HERMES.build(Path.cwd(), talks([1]))
+    assert storemend("backup", "restore", f"{store}-wal", "--from", other).code == 0
+    assert list(HERMES.shown(store)) == ["talk_0001"] and not Path(f"{store}-wal").exists()
