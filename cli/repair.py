@@ -113,7 +113,7 @@ def _repair(found: Found, wishes: Wishes, show: Progress, services: Services) ->
         if isinstance(error, NoSpaceError) and not wishes.to:
             way_on = way_to_room(FileSet.of(found.path), *from_each(wishes.sources))
         return Outcome(found.path, found.app, "failed", f"not repaired: {error}", way_on, False)
-    if outcome.state == "missing" and not found.app:
+    if outcome.state == "missing" and not (found.app or outcome.notes):
         way_on = "Check the path. To repair all known apps: storemend repair"
         return Outcome(found.path, None, "failed", "there is no such file", way_on)
     if outcome.state in ("healthy", "missing") and not outcome.copies:

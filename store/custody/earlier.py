@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import glob
+from contextlib import suppress
 from pathlib import Path
 
+import apsw
+
 from ..apps.app import App
+from ..apps.unknown import app_of
+from ..conversations.tables import Tables
+from ..errors import StoremendError
 from ..fs.fileset import FileSet
 from ..fs.names import parse
+from ..sql.reading import reading
 from .repair_record import Record
 
 _KINDS = ("quarantine", "replaced", "copy", "salvaged", "undone")
@@ -67,3 +74,19 @@ def unexamined(record: Record, app: App | None, *, unmerged: bool = False) -> li
         if members.main not in settled
         if not record.has_merged(members.main) and not record.has_examined(members, merged=unmerged)
     ]
+
+
+def outliving(record: Record) -> FileSet | None:
+    """The original of the last repair, if the store that it made is gone or has been emptied."""
+    last, store = record.latest, record.store
+    if not last or not last.reinstated or last.undone or last.had_no_store or record.swap:
+        return None
+    return last.files(store) if not FileSet(store).size() or _is_emptied(store) else None
+
+
+def _is_emptied(store: Path) -> bool:
+    with suppress(StoremendError, apsw.Error), reading(store, may_delay_writer=False) as db:
+        tables = Tables(db, store)
+        names = [name for name in app_of(tables).witnesses if tables.has(name)]
+        return bool(names) and not any(tables.first(f"SELECT 1 FROM {name}") for name in names)
+    return False

@@ -12,7 +12,7 @@ from ..apps.discovery import Found, search, stores_of
 from ..apps.known import APPS
 from ..apps.known.codex import rollouts
 from ..backup.backup_records import is_backup, read_backup
-from ..custody.earlier import unexamined
+from ..custody.earlier import outliving, unexamined
 from ..custody.repair_record import Record, read_record
 from ..errors import StoremendError
 from ..fs.fileset import FileSet, database_of
@@ -98,6 +98,8 @@ def _with_earlier(store: Found) -> Iterator[Source]:
         else:
             way_back = _REPAIR if store.app else command("storemend", "repair", live.main)
         yield Source(earlier.main, store.app, hidden=True, way_back=way_back)
+    if kept := outliving(record):
+        yield Source(kept.main, store.app, hidden=True, way_back=_adding(kept.main, live.main))
 
 
 def _adding(source: Path, store: Path) -> str:

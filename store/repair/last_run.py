@@ -10,7 +10,7 @@ from pathlib import Path
 from ..custody.repair_record import Quarantine, read_record
 from ..errors import StoremendError
 from ..fs import files, system
-from ..fs.fileset import FileSet, database_of
+from ..fs.fileset import FileSet
 
 FORMAT_VERSION = 1
 
@@ -46,7 +46,7 @@ class Run:
     @contextmanager
     def watching(self, path: Path) -> Iterator[None]:
         """Note the store if the block changes its latest quarantine, also if it then fails."""
-        store = FileSet.of(database_of(path)).main
+        store = FileSet.of(path).main
         before = _state_of(store)
         try:
             yield

@@ -18,7 +18,7 @@ from ..custody.swapping import finish_swap, free_stamp, swap
 from ..errors import StoreCorruptError, StoremendError, explained
 from ..fs import files, system
 from ..fs.access import copy_access, require_writable
-from ..fs.fileset import FileSet, database_of
+from ..fs.fileset import FileSet
 from ..fs.isolation import StrPath, isolated
 from ..merge.kinship import are_kin, columns_of
 from ..progress import Progress, silent
@@ -55,7 +55,7 @@ def restore_backup(
     `backup` may be a plain database, or a folder of backups. Without `force`, it must be a state
     of this store, and not another app's.
     """
-    live = FileSet(Path(os.path.realpath(database_of(Path(path)))))
+    live = FileSet(Path(os.path.realpath(path)))
     store = live.main
     named = Path(backup).absolute() if backup else None
     listed = [] if named and not named.is_dir() else list_backups(store, folder=named)

@@ -23,6 +23,18 @@ def untouched(store: Path, place: str | None) -> Outcome:
     return Outcome(store, place, "missing", "no store yet")
 
 
+def offering(outcome: Outcome, kept: Path) -> Outcome:
+    """The user may have deleted that history on purpose, so it is not merged unasked."""
+    state = "holds no conversation" if outcome.path.exists() else "is gone"
+    adding = command("storemend", "repair", outcome.path, "--from", kept)
+    return replace(
+        outcome,
+        lossless=False,
+        notes=(f"the store {state}, but your file from before its last repair is still kept",),
+        next_action=f"To bring back what that holds: {adding}",
+    )
+
+
 def to_save_as_text(source: Path) -> str:
     export = command("storemend", "history", "export", source, "-o", "history")
     return f"To save its conversations as text: {export}"

@@ -21,7 +21,7 @@ from ..apps.known import APPS
 from ..apps.refusals import refusal_of
 from ..apps.unknown import UNKNOWN
 from ..custody import elsewhere
-from ..custody.earlier import unexamined
+from ..custody.earlier import outliving, unexamined
 from ..custody.repair_record import Quarantine, Record, read_record
 from ..custody.store_lock import require_one_name, require_unused, store_lock
 from ..custody.swapping import finish_swap
@@ -41,7 +41,7 @@ from .draft import Draft
 from .installing import install, note_examined
 from .last_run import Run
 from .outcome import Outcome
-from .telling import to_save_as_text, told, untouched
+from .telling import offering, to_save_as_text, told, untouched
 
 
 class Wishes(NamedTuple):
@@ -97,7 +97,7 @@ class _Job:
         unmended = last if last and last.reinstated and not (last.mended or last.undone) else None
         earlier, before = self._earlier(), untouched(live.main, self._place)
         if not (broken or earlier or unmended):
-            return before
+            return offering(before, kept.main) if (kept := outliving(record)) else before
         if broken and not dry_run:
             require_writable(live.main.parent)
             require_one_name(live)

@@ -48,10 +48,14 @@ def test_a_file_with_a_message_of_its_own_goes_only_when_named(home, tmp_path):
     ("change", "lacking"),
     [
         ("UPDATE sessions SET title = NULL WHERE rowid = 1", {"sessions": 1}),
-        ("UPDATE messages SET role = 'system' WHERE id = 70", {"messages": 1}),
-        ("DELETE FROM credentials", {"credentials": 1}),
-        ("DROP TABLE credentials", None),
-        ("ALTER TABLE sessions DROP COLUMN title", None),
+        pytest.param(
+            "UPDATE messages SET role = 'system' WHERE id = 70",
+            {"messages": 1},
+            marks=pytest.mark.soak,
+        ),
+        pytest.param("DELETE FROM credentials", {"credentials": 1}, marks=pytest.mark.soak),
+        pytest.param("DROP TABLE credentials", None, marks=pytest.mark.soak),
+        pytest.param("ALTER TABLE sessions DROP COLUMN title", None, marks=pytest.mark.soak),
         ("UPDATE sessions SET message_count = 99, ended_at = 2e9", {}),
     ],
 )

@@ -177,3 +177,18 @@ def test_another_apps_store_is_refused_and_never_takes_the_place(home, other, ha
     result = storemend("repair", store, "--from", source)
     assert result.code == 1 and "could not be merged" in result.out
     assert contents(store.parent) == before
+
+
+@pytest.mark.parametrize("app_has_started", [False, True])
+@pytest.mark.soak
+def test_the_kept_original_is_offered_once_the_repaired_store_is_deleted(home, app_has_started):
+    everything = HERMES.shown(store := HERMES.build(home, talks()))
+    ruin_header(store)
+    storemend("repair")
+    store.unlink()
+    if app_has_started:
+        HERMES.build(home, {})
+    assert "4 conversations" in storemend("history", "list").out
+    result = storemend("repair", store)
+    assert result.code == 0 and store.exists() == app_has_started
+    assert paste(next_action(result)).code == 0 and HERMES.shown(store) == everything

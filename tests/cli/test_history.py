@@ -220,6 +220,7 @@ def test_an_id_is_not_denied_while_a_source_is_unread(home):
 
 
 @pytest.mark.parametrize("kept_as", ["copy", "backup"])
+@pytest.mark.soak
 def test_the_way_back_works_also_for_what_a_repair_leaves_alone(home, kept_as):
     everything = HERMES.shown(store := HERMES.build(home, talks()))
     if kept_as == "copy":

@@ -13,6 +13,10 @@ from tests.support import next_action, paste, storemend
 HERMES, LLM = MODELS["hermes"], MODELS["llm"]
 
 
+def soak(*values):
+    return pytest.param(*values, marks=pytest.mark.soak)
+
+
 def broken(model, home):
     return ruin_header(model.build(home, talks()))
 
@@ -23,7 +27,7 @@ def repaired_long_ago(home):
     return store, store.read_bytes()
 
 
-@pytest.mark.parametrize("then", ["nothing", "reinstate"])
+@pytest.mark.parametrize("then", ["nothing", soak("reinstate")])
 def test_it_reverses_the_doctors_repair_of_stores_and_transcripts_and_no_older_one(home, then):
     other, repaired = repaired_long_ago(home)
     store, talk = broken(HERMES, home), Talk("pi", home).turns(1, 2)
@@ -37,7 +41,7 @@ def test_it_reverses_the_doctors_repair_of_stores_and_transcripts_and_no_older_o
     assert other.read_bytes() == repaired
 
 
-@pytest.mark.parametrize("has_store", [True, False])
+@pytest.mark.parametrize("has_store", [True, soak(False)])
 def test_after_a_restore_it_leaves_an_older_repair_of_another_store_alone(home, has_store):
     other, repaired = repaired_long_ago(home)
     storemend("backup", "create", store := HERMES.build(home, talks()))
@@ -50,6 +54,7 @@ def test_after_a_restore_it_leaves_an_older_repair_of_another_store_alone(home, 
     assert not has_store or (store.read_bytes() == newer and "undid the restore" in result.out)
 
 
+@pytest.mark.soak
 def test_a_store_that_cannot_be_undone_keeps_no_other_from_it(home):
     stores = [broken(model, home) for model in (HERMES, LLM)]
     damaged = [store.read_bytes() for store in stores]
@@ -61,8 +66,8 @@ def test_a_store_that_cannot_be_undone_keeps_no_other_from_it(home):
     assert storemend("undo").code == 0 and [store.read_bytes() for store in stores] == damaged
 
 
-@pytest.mark.parametrize("app", MODELS)
-@pytest.mark.parametrize("advice_of", ["undo", "repair"])
+@pytest.mark.parametrize("app", [app if app == "hermes" else soak(app) for app in MODELS])
+@pytest.mark.parametrize("advice_of", [soak("undo"), "repair"])
 def test_what_was_saved_between_a_repair_and_its_undo_can_be_had_again(home, app, advice_of):
     model = MODELS[app]
     store = broken(model, home)
@@ -74,6 +79,7 @@ def test_what_was_saved_between_a_repair_and_its_undo_can_be_had_again(home, app
     assert paste(advice).code == 0 and model.shown(store) == everything
 
 
+@pytest.mark.soak
 def test_an_undone_repair_is_not_offered_for_its_placeholders(home):
     lose(HERMES.build(home, talks()), "messages", "messages_fts_content")
     (first,) = storemend("repair", "--json").json["results"]
@@ -94,6 +100,7 @@ def test_the_copy_in_another_folder_is_named_and_clean_finds_it(home, tmp_path):
     assert not list((tmp_path / "disk").rglob("state.db*"))
 
 
+@pytest.mark.soak
 def test_given_the_kept_file_it_names_the_store(home):
     damaged = (store := broken(HERMES, home)).read_bytes()
     (kept,) = storemend("repair", "--json").json["results"][0]["quarantined"]

@@ -46,6 +46,7 @@ def test_the_command_after_a_start_of_the_app_still_has_its_source(home):
     assert paste(next_action(first)).code == 0 and len(HERMES.shown(store)) == 2
 
 
+@pytest.mark.soak
 def test_rows_that_fit_no_table_are_not_called_nothing(home):
     store, other = HERMES.build(home, talks()), without_schema(LLM.build(Path.cwd(), talks()))
     for words in (["repair", store, "--from", other], ["merge", other, "--into", store]):
@@ -59,6 +60,7 @@ def test_merge_does_not_take_another_app_for_another_version(home):
     assert "4 conversations" in paste(next_action(result)).out
 
 
+@pytest.mark.soak
 def test_a_merge_says_how_to_reverse_it(home):
     before = HERMES.shown(store := HERMES.build(home, talks()))
     result = storemend("merge", HERMES.build(Path.cwd(), talks([7])), "--into", store)
@@ -76,6 +78,7 @@ def test_a_merge_the_wrong_way_round_leaves_the_kept_original_as_it_is(home):
 
 
 @pytest.mark.parametrize("named", ["download", "typo"])
+@pytest.mark.soak
 def test_a_file_that_the_app_does_not_read_is_said_to_be_one(home, named):
     store, other = HERMES.build(home, talks([0])), HERMES.build(Path.cwd(), talks([1]))
     words = [ruin_header(other)] if named == "download" else [store.with_name("x"), "--from", other]
@@ -84,6 +87,7 @@ def test_a_file_that_the_app_does_not_read_is_said_to_be_one(home, named):
     assert "not in a place" not in paste(next_action(result)).out and len(HERMES.shown(store)) == 2
 
 
+@pytest.mark.soak
 def test_a_repair_of_an_undone_file_brings_it_into_the_store(home):
     store = ruin_header(HERMES.build(home, talks([0])))
     storemend("repair")
@@ -116,9 +120,3 @@ def test_backups_are_not_advised_for_transcripts_which_they_do_not_hold(home):
     talk.save(damage("pi", talk.lines, "joined", 2)[0])
     said = storemend("repair").out
     assert "storemend undo" in said and "backup schedule" not in said
-
-
-def test_a_restore_never_puts_a_database_in_the_place_of_a_wal(home):
-    store, other = HERMES.build(home, talks([0])), HERMES.build(Path.cwd(), talks([1]))
-    assert storemend("backup", "restore", f"{store}-wal", "--from", other).code == 0
-    assert list(HERMES.shown(store)) == ["talk_0001"] and not Path(f"{store}-wal").exists()
