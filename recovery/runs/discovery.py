@@ -51,8 +51,7 @@ def discover(here: Checkout | None, *, everywhere: bool, dangling: bool) -> Foun
                     own = seen.runs(database, own_points)
                     runs = {run.id: run for run in own} | runs
                     if dangling:
-                        loose = seen.dangling(own, found.warnings, fetched=everywhere)
-                        runs = {run.id: run for run in loose} | runs
+                        runs = {run.id: run for run in seen.dangling(own, found.warnings)} | runs
         except (StoremendError, OSError) as error:
             found.warnings.append(f"{repository} cannot be read: {error}")
     for run in recorded.values():

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ...store.text import counted
 from ..git import linked, misplaced, reflogs
 from ..git.git import Checkout, Git, try_locate
 from ..git.linked import Worktree
@@ -23,7 +22,7 @@ from .runs import Result, Run, Start
 _REF_FORMAT = "--format=%(refname) %(objectname) %(tree) %(committerdate:unix) %(parent)"
 _FROM_REFS = "Its record is lost or in another data folder, so it is shown from its refs."
 _UNLISTED = "Git no longer lists this worktree, so it is compared with the commit nearest to it."
-_FETCHED = "Its committer is not known to work here, so it is probably a branch that you fetched."
+_FETCHED = "Its committer is not known to work here, so it may be a branch that you fetched."
 _LOCKED = "Its tool has locked it, and may still be working in it."
 
 
@@ -67,11 +66,8 @@ class Traces:
         runs += self._unlisted({run.worktree for run in runs})
         return [*runs, *self._only_recorded({run.id for run in runs})]
 
-    def dangling(self, runs: list[Run], warnings: list[str], *, fetched: bool) -> Iterator[Run]:
-        """Runs for the commits that none of these runs shows.
-
-        What seems `fetched` could be an agent's under a name of its own, so it is at least counted.
-        """
+    def dangling(self, runs: list[Run], warnings: list[str]) -> Iterator[Run]:
+        """Runs for the commits that none of these runs shows."""
         shown = [run.ref("history") for run in runs if run.start]
         for run in runs:
             if run.start and run.own_git_dir:
@@ -79,11 +75,7 @@ class Traces:
         search = dangling.Search(self.git, shown)
         # A copy of a repository has the same commits, and runs of its own.
         ending = hashlib.sha256(os.fsencode(self.git.repository)).hexdigest()[:4]
-        left_out = 0
         for tip, versions, seems_fetched in search.work():
-            if seems_fetched and not fetched:
-                left_out += 1
-                continue
             run = self._new(f"{tip.id[:10]}-{ending}", linked.PLAIN, tip.committed, None)
             note = (
                 f'No branch holds its last commit, "{tip.subject}", so git will delete it in time.'
@@ -91,11 +83,6 @@ class Traces:
             result = Result(tip.tree, tip.id, visited=(tip.id, *versions))
             notes = (note, _FETCHED) if seems_fetched else (note,)
             yield with_record(replace(run, result=result, notes=notes), self.recorded.get(run.id))
-        if left_out:
-            warnings.append(
-                f"left out {counted(left_out, 'line')} of commits by others, probably fetched and "
-                "since deleted. `storemend recovery list --all` shows such work too."
-            )
         if search.broken:
             names = some([f'{tip.id[:10]} "{tip.subject}"' for tip in search.broken])
             warnings.append(f"in {self.git.repository}, git has deleted what came before {names}")

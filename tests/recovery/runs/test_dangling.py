@@ -152,6 +152,10 @@ def colleague(source, home, monkeypatch):
     return commit_as_bob
 
 
+def seems_fetched(source):
+    return any("fetched" in note for run in listed(source).values() for note in run.notes)
+
+
 def delete_on_remote(source, home):
     git(home / "remote", "switch", "-q", "main")
     git(home / "remote", "branch", "-qD", "theirs")
@@ -159,7 +163,7 @@ def delete_on_remote(source, home):
 
 
 @pytest.mark.parametrize("forced", [False, True])
-def test_a_fetched_branch_that_is_gone_is_no_run_but_can_be_had(source, home, colleague, forced):
+def test_a_fetched_branch_that_is_gone_is_marked_as_such(source, home, colleague, forced):
     tip = colleague({"one.txt": "1\n"})
     git(source, "fetch", "-q")
     if forced:
@@ -167,13 +171,10 @@ def test_a_fetched_branch_that_is_gone_is_no_run_but_can_be_had(source, home, co
         git(source, "fetch", "-q")
     else:
         delete_on_remote(source, home)
-    listing = recovery.list_recoveries(source)
-    assert not listing.recoveries and "left out 1 line of commits" in listing.warnings[0]
-    (found,) = listed(source, everywhere=True).values()
+    (found,) = listed(source).values()
     assert "a branch that you fetched" in found.notes[1]
     recovery.keep_recovery(source, found.id, "work")
     assert git(source, "rev-parse", "work") == tip
-    assert not recovery.list_recoveries(source).warnings
 
 
 def test_own_work_on_a_fetched_branch_is_listed(source, home, folder, colleague):
@@ -184,7 +185,7 @@ def test_own_work_on_a_fetched_branch_is_listed(source, home, folder, colleague)
     remove(source, folder)
     delete_on_remote(source, home)
     shutil.rmtree(source / ".git/logs")
-    assert tips(source) == {tip[:10]}
+    assert tips(source) == {tip[:10]} and not seems_fetched(source)
 
 
 @pytest.mark.parametrize("sign", ["a reflog", "no remote"])
@@ -196,4 +197,10 @@ def test_an_agent_with_an_address_of_its_own_is_no_colleague(source, folder, col
     else:
         remove(source, folder)
         git(source, "remote", "remove", "origin")
+    assert tips(source) == {tip[:10]} and not seems_fetched(source)
+
+
+def test_an_agent_that_looks_like_a_colleague_is_listed(source, folder, colleague):
+    tip = colleague({"one.txt": "1\n"}, folder)
+    remove(source, folder)
     assert tips(source) == {tip[:10]}
