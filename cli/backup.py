@@ -254,7 +254,9 @@ def verify(paths: tuple[Path, ...], folder: Path | None, as_json: bool) -> None:
     metavar="BACKUP",
     help="A backup, a database or a folder of backups. [the newest good one]",
 )
-@click.option("--force", is_flag=True, help="Even if BACKUP is another app's database.")
+@click.option(
+    "--force", is_flag=True, help="Even if STORE and BACKUP do not seem to belong together."
+)
 @json_option
 def restore(path: Path, backup: Path | None, force: bool, as_json: bool) -> None:
     """Verify a backup, quarantine STORE, and put the backup in its place."""

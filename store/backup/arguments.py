@@ -11,7 +11,7 @@ from pathlib import Path
 from ..apps import discovery
 from ..apps.known import APPS
 from ..errors import StoremendError
-from ..fileformat.sniff import MAGIC, what_it_seems
+from ..fileformat.sniff import MAGIC, ONLY_ZEROS, what_it_seems
 from ..fs.names import DATABASE_ENDINGS, parse
 from ..text import command
 from ..transcripts.finding import is_transcript
@@ -87,7 +87,7 @@ def _refuse_what_it_is(path: Path) -> None:
         raise StoremendError(f"{path} is a backup, not a store", f"To restore it: {restore}")
     with path.open("rb") as file:
         seems = path.stat().st_size and what_it_seems(file)
-    if seems and path.suffix not in DATABASE_ENDINGS:
+    if seems and seems != ONLY_ZEROS and path.suffix not in DATABASE_ENDINGS:
         raise StoremendError(
             f"{path} is no SQLite store: it {seems}", "To see your stores: storemend doctor"
         )
@@ -111,7 +111,7 @@ def require_restorable(store: Path, backup: Path | None, *, force: bool) -> None
             f"To see its backups: {command('storemend', 'backup', 'list', store)}",
         )
     made = read_backup(backup) if backup else None
-    if not made or made.store != real:
+    if not force and (not made or made.store != real):
         require_store(store)
     if made and not force:
         _require_same_app(real, made)

@@ -23,6 +23,7 @@ _SIGNATURES = {
     b"** This file contains an SQLite 2": "a SQLite 2 database",
     b"version https://git-lfs": "a Git LFS pointer (run `git lfs pull`)",
 }
+ONLY_ZEROS = "seems to hold only zeros"
 _SAMPLE, _SAMPLES = 4096, 16
 TEXT_BYTES = bytes([9, 10, 13, 27, *range(32, 127), *range(0x80, 0xC0), *range(0xC2, 0xF5)])
 
@@ -40,7 +41,7 @@ def what_it_seems(file: BinaryIO) -> str | None:
         if sample.startswith(signature):
             return f"seems to be {name}"
     if not any(sample):
-        return "seems to hold only zeros"
+        return ONLY_ZEROS
     if not sample.translate(None, TEXT_BYTES):
         return "seems to be JSON text" if sample.lstrip()[:1] in b"{[" else "seems to be text"
     if len(sample) >= 512 and len(zlib.compress(sample)) >= len(sample):

@@ -34,12 +34,20 @@ def test_what_is_no_store_is_neither_replaced_nor_called_corrupt(home, store, ba
         "text": "notes",
     }[kind]
     before = snapshot(Path.cwd()), snapshot(home)
-    for words in (("restore", path, "--from", store), ("create", path), ("schedule", path)):
+    commands = ("restore", path, "--from", store), ("create", path), ("schedule", path)
+    for words in commands[: 1 if kind == "part of a store" else 3]:  # The others take its store.
         result = storemend("backup", *words)
         said = result.out + result.err
         assert result.code == 1 and "corrupt," not in said
         assert kind in said or words[0] == "schedule"
     assert (snapshot(Path.cwd()), snapshot(home)) == before
+
+
+@pytest.mark.parametrize(("left", "options"), [(bytes(8192), ()), (b"a log\n", ("--force",))])
+def test_a_ruined_store_without_a_suffix_can_be_restored(store, left, options):
+    Path("history").write_bytes(left)
+    assert storemend("backup", "restore", "history", "--from", store, *options).code == 0
+    assert all_rows("history") == all_rows(store)
 
 
 @pytest.mark.parametrize("mistake", ["backup", "manifest", "folder"])
