@@ -38,7 +38,8 @@ def require_unused(store: FileSet, *, but_by_us: bool = False) -> None:
 
 
 def require_one_name(store: FileSet) -> None:
-    for path in store.present():
+    """A transcript has no sidecar, so another name for it just keeps the old bytes."""
+    for path in () if ".jsonl" in store.main.suffixes else store.present():
         if path.is_file() and (links := path.stat().st_nlink) > 1:
             raise StoremendError(
                 f"{path} is hard-linked under {links} names, and the others would keep the old "

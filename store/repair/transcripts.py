@@ -50,7 +50,9 @@ def repair_transcripts(
     findings = check(found, progress, with_forks=True)
     outcomes = [_failed(each.path, each.app, error) for each, error in findings.unchecked]
     outcomes += (
-        Outcome(plan.path, plan.app, "healthy", telling.RUINED, None, False, notes=(_LEFT,))
+        Outcome(
+            plan.path, plan.app, "healthy", telling.RUINED, None, False, notes=(_LEFT, *plan.notes)
+        )
         for plan in findings.ruined
     )
     rollouts = [plan for plan in findings.damaged if plan.app == "codex"]

@@ -216,12 +216,13 @@ def test_lines_that_were_appended_twice_are_not_said_twice(home, again):
 
 
 @pytest.mark.parametrize("size", [0, 3000])
-def test_a_rollout_with_nothing_left_leads_to_the_turns_that_codex_showed(home, size):
+@pytest.mark.parametrize("asked", ["doctor", "repair"])
+def test_a_rollout_with_nothing_left_leads_to_the_turns_that_codex_showed(home, size, asked):
     Talk("codex", home, 2).turns(3).save()
     Talk("codex", home, 3).save(b"")
     Talk("codex", home).turns(1, 2).save(bytes(size))
-    out = storemend("doctor").out
+    out = storemend(asked).out
     (advice,) = (line for line in out.splitlines() if "still has 4 items" in line)
-    assert "2 transcripts healthy" in out and paste(advice).code == 0
+    assert (asked == "repair" or "2 transcripts healthy" in out) and paste(advice).code == 0
     exported = " ".join(path.read_text("utf-8") for path in Path("history").rglob("*.md"))
     assert set(marks(exported)) == {"u1x", "a1x", "u2x", "a2x"}

@@ -5,6 +5,7 @@ import os
 import random
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import zstandard
@@ -189,6 +190,15 @@ def test_a_lost_boundary_does_not_undo_a_compaction_of_claude_code(home):
     talk.save(talk.turns(2).data + b'{"parentUu')
     storemend("repair")
     assert sent("claude", talk.path) == everything(2)
+
+
+def test_a_transcript_that_a_backup_has_hard_linked_is_mended_and_undone(home):
+    talk = Talk("pi", home).turns(1, 2)
+    talk.save(damaged := talk.data + b'{"type":"mess')
+    os.link(talk.path, "snapshot")
+    assert storemend("repair").code == 0 and talk.path.read_bytes() == talk.data
+    assert storemend("undo").code == 0
+    assert talk.path.read_bytes() == Path("snapshot").read_bytes() == damaged
 
 
 def test_a_lost_header_finds_its_project_on_the_disk(home):
