@@ -24,10 +24,13 @@ from .swapping import swap
 _MOUNTS = ("Volumes/*", "media/*/*", "run/media/*/*", "mnt/*")
 
 
-def folder_for(store: Path, chosen: Path) -> Path:
+def folder_name(store: Path) -> str:
     """One for each store, since many have the same name."""
-    mark = hashlib.sha256(os.fsencode(store)).hexdigest()[:8]
-    files.make_folder(folder := Path(os.path.realpath(chosen), f"storemend-{mark}"))
+    return f"storemend-{hashlib.sha256(os.fsencode(store)).hexdigest()[:8]}"
+
+
+def folder_for(store: Path, chosen: Path) -> Path:
+    files.make_folder(folder := Path(os.path.realpath(chosen), folder_name(store)))
     return folder
 
 

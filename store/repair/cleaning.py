@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..custody.elsewhere import folder_name
 from ..custody.repair_record import read_record
 from ..custody.store_lock import require_unused, store_lock
 from ..errors import StoremendError, explained
@@ -53,9 +54,11 @@ def is_leftover_name(path: Path) -> bool:
 
 def ours_beside(store: Path) -> list[FileSet]:
     """Apps name their own quarantines alike, so only those in our record count."""
-    record = read_record(store)
-    quarantines = [q.files(store) for q in record.history]
-    quarantines += [replace(q, folder=q.left_in).files(store) for q in record.history if q.left_in]
+    history = read_record(store).history
+    entries = [*history, *(replace(q, folder=q.left_in) for q in history if q.left_in)]
+    # A copy of the store's folder has its record too, but no claim to what lies elsewhere.
+    own = ("", folder_name(store))
+    quarantines = [q.files(store) for q in entries if Path(q.folder).name in own]
     found = [members for members in quarantines if members.present()]
     for folder in dict.fromkeys((store.parent, *(each.store.parent for each in quarantines))):
         for path in sorted(folder.glob("*")):

@@ -1,6 +1,7 @@
 """`storemend clean` deletes only on request, and never the last copy of a message unasked."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -34,6 +35,13 @@ def test_listing_changes_nothing_and_its_advice_frees_what_is_spare(home):
     assert "can go" in result.out and snapshot(home) == before
     assert paste(result.out.splitlines()[-1]).code == 0 and leftovers() == []
     assert len(list(store.parent.glob("state.db.*"))) == 2 and HERMES.shown(store) == shown
+
+
+def test_a_copy_of_the_folder_has_no_claim_to_a_quarantine_elsewhere(home, tmp_path):
+    store, quarantine = repaired(home, "--to", tmp_path / "disk")
+    copy = shutil.copytree(store.parent, tmp_path / "copy") / store.name
+    assert leftovers("--delete", copy) == [] and Path(quarantine).exists()
+    assert leftovers("--delete") == [("quarantine", 0, True)]
 
 
 def test_a_file_with_a_message_of_its_own_goes_only_when_named(home, tmp_path):
