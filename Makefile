@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.ready
 MYPY_CACHE ?= .mypy_cache
 
-.PHONY: demo test test-windows lint types soak bench interop interop-transcripts test-browser bench-apps
+.PHONY: demo test test-windows lint types bytecode soak bench interop interop-transcripts test-browser bench-apps
 
 $(READY): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
@@ -14,7 +14,7 @@ $(READY): pyproject.toml
 demo: $(READY)
 	$(BIN)/python -m corpora.demo
 
-test: lint types
+test: lint types bytecode
 	$(BIN)/pytest -q -n auto
 
 # Needs Wine, and micromamba for Windows' Python. TESTS is passed to pytest.
@@ -33,7 +33,11 @@ types: $(READY)
 	&& MYPYPATH=$$links $(BIN)/mypy $(MYPY) --config-file "$$config" --cache-dir "$$cache" \
 	$(foreach package,store sessionsqlite recovery cli,-p storemend.$(package))
 
-soak: $(READY)
+# Under PYTHONDONTWRITEBYTECODE, each of the tests' thousands of processes would compile anew.
+bytecode: $(READY)
+	$(BIN)/python -m compileall -q store sessionsqlite recovery cli corpora
+
+soak: bytecode
 	$(BIN)/pytest -q -n auto -m soak
 
 bench: $(READY)
