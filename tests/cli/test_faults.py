@@ -137,13 +137,13 @@ def rewind(tmp_path, monkeypatch):
 
 
 def runs_of(name, fault):
-    """`make test` kills most scenes at every step, and samples what the soak does whole."""
-    longest = name.startswith(("repair ", "undo "))
-    if fault == "kill" and not longest:
+    """`make test` kills a plain repair at every step, and samples what the soak does whole."""
+    if (name, fault) == ("repair", "kill"):
         return [pytest.param(name, fault, 1)]
+    longest = name.startswith(("repair ", "undo "))
     whole = pytest.param(name, fault, 1, marks=pytest.mark.soak)
     sampled = fault == "kill" or (fault == "ENOSPC" and not longest)
-    return [pytest.param(name, fault, 3), whole] if sampled else [whole]
+    return [pytest.param(name, fault, 5 if longest else 3), whole] if sampled else [whole]
 
 
 @pytest.mark.parametrize(
